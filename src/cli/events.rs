@@ -1,0 +1,10 @@
+//! `corescope events`.
+
+use super::Failure;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> Result<(), Failure> {
+    todo!()
+}

@@ -1,0 +1,120 @@
+//! The only code that touches the host. It returns raw readings and decides nothing.
+//!
+//! [`Host`] is the seam: [`linux::Linux`] is the real thing under a root directory, and the simulation is the other.
+
+pub mod cpuid;
+
+pub mod linux;
+
+mod msr;
+mod msr_safe;
+pub mod perf;
+
+pub mod sysfs;
+
+use std::io;
+use std::time::Duration;
+
+use crate::topology::CpuId;
+
+/// A machine's files, devices and clocks. Paths are relative to the host root, such as `sys/class/powercap`.
+pub trait Host: Send + Sync {
+    /// A small text file, without the white space and NUL bytes at its ends.
+    fn read(&self, path: &str) -> io::Result<String>;
+
+    /// The names in a directory, sorted.
+    fn list(&self, path: &str) -> io::Result<Vec<String>>;
+
+    /// A file that will be read again and again.
+    fn open(&self, path: &str) -> io::Result<Box<dyn Attribute>>;
+
+    /// The path as a message should show it.
+    fn locate(&self, path: &str) -> String;
+
+    /// EAX, EBX, ECX and EDX for each leaf and subleaf, as `cpu` answers.
+    fn cpuid(&self, cpu: CpuId, leaves: &[(u32, u32)]) -> io::Result<Vec<[u32; 4]>>;
+
+    fn open_msr(&self, cpu: CpuId, driver: MsrDriver, writable: bool) -> io::Result<Box<dyn Msr>>;
+
+    /// Opens `events` as one group on `cpu`, led by the first and not yet enabled.
+    fn open_perf(&self, cpu: CpuId, events: &[PerfEvent]) -> io::Result<Box<dyn PerfGroup>>;
+
+    /// Moves the calling thread to `cpu`, or with `None` lets it run wherever it could before. Best effort.
+    fn run_on(&self, cpu: Option<CpuId>);
+
+    /// CLOCK_BOOTTIME, which goes on through a suspend.
+    fn now(&self) -> Duration;
+
+    /// How long the machine has been suspended since it booted.
+    fn suspended(&self) -> Duration;
+
+    /// The time since the Unix epoch.
+    fn wall_clock(&self) -> Duration;
+}
+
+/// An open file of sysfs or procfs.
+pub trait Attribute: Send {
+    /// Fills `buffer` with the current content from its start, and returns the length.
+    fn read(&self, buffer: &mut [u8]) -> io::Result<usize>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum MsrDriver {
+    /// `dev/cpu/N/msr`.
+    Kernel,
+    /// `dev/cpu/N/msr_safe`.
+    Safe,
+}
+
+impl MsrDriver {
+    pub fn path(self, cpu: CpuId) -> String {
+        match self {
+            Self::Kernel => format!("dev/cpu/{cpu}/msr"),
+            Self::Safe => format!("dev/cpu/{cpu}/msr_safe"),
+        }
+    }
+}
+
+/// One CPU's model-specific registers. Errors carry the driver's errno.
+pub trait Msr: Send {
+    fn read(&self, register: u32) -> io::Result<u64>;
+
+    fn write(&self, register: u32, value: u64) -> io::Result<()>;
+
+    /// Appends a reading of each register to `values`, with one interrupt where the driver can.
+    fn read_all(&mut self, registers: &[u32], values: &mut Vec<io::Result<u64>>) {
+        values.extend(registers.iter().map(|&register| self.read(register)));
+    }
+
+    /// Takes an advisory lock on the device until it is closed. False if another process holds it.
+    fn try_lock(&self) -> bool;
+}
+
+/// What `perf_event_open` needs to know of a counting event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PerfEvent {
+    /// The PMU's `type`.
+    pub pmu: u32,
+    pub config: u64,
+    pub config1: u64,
+    pub exclude_user: bool,
+    pub exclude_kernel: bool,
+}
+
+/// Events that the kernel turns on and off together.
+pub trait PerfGroup: Send {
+    fn enable(&mut self) -> io::Result<()>;
+
+    fn disable(&mut self) -> io::Result<()>;
+
+    fn read(&mut self) -> io::Result<PerfReading<'_>>;
+}
+
+/// Totals since the group was opened.
+#[derive(Clone, Copy, Debug)]
+pub struct PerfReading<'a> {
+    pub enabled: Duration,
+    pub running: Duration,
+    /// Fewer than were opened if hotplug has dissolved the group.
+    pub counts: &'a [u64],
+}

@@ -1,0 +1,93 @@
+//! Groups of counting events through `perf_event_open`.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
+use std::time::Duration;
+
+use perf_event_open_sys::{bindings, ioctls, perf_event_open};
+
+use super::{PerfEvent, PerfGroup, PerfReading};
+use crate::topology::CpuId;
+
+/// A grouped read starts with the number of members, the time enabled and the time running.
+const HEADER_WORDS: usize = 3;
+
+pub struct Group {
+    /// The leader first.
+    members: Vec<File>,
+    bytes: Vec<u8>,
+    counts: Vec<u64>,
+}
+
+impl Group {
+    /// Opens `events` on `cpu`, for everything that runs there or only for the tasks of `cgroup`.
+    pub fn open(cpu: CpuId, events: &[PerfEvent], cgroup: Option<BorrowedFd<'_>>) -> io::Result<Self> {
+        let mut members: Vec<File> = Vec::with_capacity(events.len());
+        for event in events {
+            members.push(open_event(event, cpu, members.first(), cgroup)?);
+        }
+        if members.is_empty() {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        Ok(Self { members, bytes: vec![0; 8 * (HEADER_WORDS + events.len())], counts: vec![0; events.len()] })
+    }
+}
+
+fn open_event(
+    event: &PerfEvent,
+    cpu: CpuId,
+    leader: Option<&File>,
+    cgroup: Option<BorrowedFd<'_>>,
+) -> io::Result<File> {
+    let mut attr = bindings::perf_event_attr::default();
+    attr.size = size_of_val(&attr) as u32;
+    attr.type_ = event.pmu;
+    attr.config = event.config;
+    attr.config1 = event.config1;
+    attr.read_format = u64::from(
+        bindings::PERF_FORMAT_GROUP
+            | bindings::PERF_FORMAT_TOTAL_TIME_ENABLED
+            | bindings::PERF_FORMAT_TOTAL_TIME_RUNNING,
+    );
+    // The kernel's test of whether a group fits passes over disabled members, so only the leader is.
+    attr.set_disabled(leader.is_none().into());
+    attr.set_exclude_user(event.exclude_user.into());
+    attr.set_exclude_kernel(event.exclude_kernel.into());
+    let flags = bindings::PERF_FLAG_FD_CLOEXEC | cgroup.map_or(0, |_| bindings::PERF_FLAG_PID_CGROUP);
+    let (target, leader) = (cgroup.map_or(-1, |fd| fd.as_raw_fd()), leader.map_or(-1, File::as_raw_fd));
+    // SAFETY: `attr` is initialised and states its own size.
+    let fd = check(unsafe { perf_event_open(&raw mut attr, target, cpu.0 as i32, leader, flags.into()) })?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(fd) })
+}
+
+fn check(status: i32) -> io::Result<i32> {
+    if status < 0 { Err(io::Error::last_os_error()) } else { Ok(status) }
+}
+
+impl PerfGroup for Group {
+    fn enable(&mut self) -> io::Result<()> {
+        // SAFETY: the descriptor is an open event, and the argument is no pointer.
+        check(unsafe { ioctls::ENABLE(self.members[0].as_raw_fd(), 0) }).map(drop)
+    }
+
+    fn disable(&mut self) -> io::Result<()> {
+        // SAFETY: as in `enable`.
+        check(unsafe { ioctls::DISABLE(self.members[0].as_raw_fd(), 0) }).map(drop)
+    }
+
+    fn read(&mut self) -> io::Result<PerfReading<'_>> {
+        let length = self.members[0].read(&mut self.bytes)?;
+        let mut words = self.bytes[..length].as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
+        let (Some(_), Some(enabled), Some(running)) = (words.next(), words.next(), words.next()) else {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        };
+        self.counts.clear();
+        self.counts.extend(words);
+        let [enabled, running] = [enabled, running].map(Duration::from_nanos);
+        Ok(PerfReading { enabled, running, counts: &self.counts })
+    }
+}

@@ -1,0 +1,32 @@
+//! A host, with what has been found out about it.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use crate::config::{Config, ExcludeCpus};
+use crate::hw::{self, Host};
+use crate::platform::Platform;
+use crate::topology::{CpuId, Topology};
+
+#[derive(Clone)]
+pub struct Machine {
+    pub host: Arc<dyn Host>,
+    pub topology: Topology,
+    /// CPUs that get no access at all.
+    pub excluded: BTreeSet<CpuId>,
+    pub platform: Platform,
+}
+
+impl Machine {
+    /// Looks at `host`. Nothing is written, and no thread is left running.
+    pub fn discover(host: Arc<dyn Host>, config: &Config) -> io::Result<Self> {
+        let topology = hw::sysfs::topology(&*host, None)?;
+        let excluded = match &config.exclude_cpus {
+            ExcludeCpus::Isolated => hw::sysfs::isolated(&*host),
+            ExcludeCpus::Listed(cpus) => cpus.clone(),
+        };
+        let platform = hw::cpuid::identify(&*host, &topology, &excluded);
+        Ok(Self { host, topology, excluded, platform })
+    }
+}

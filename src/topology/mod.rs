@@ -1,0 +1,84 @@
+//! Where each CPU sits, and the levels along which readings are folded.
+
+pub mod cpulist;
+
+use std::fmt;
+
+/// A logical CPU as the kernel numbers it. Sparse after hotplug, so never an index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+pub struct CpuId(pub u32);
+
+impl fmt::Display for CpuId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The kinds of core in a hybrid processor, each of which has its own PMU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum CoreType {
+    Performance,
+    Efficiency,
+    LowPower,
+}
+
+impl CoreType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Performance => "performance",
+            Self::Efficiency => "efficiency",
+            Self::LowPower => "low_power",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cpu {
+    pub id: CpuId,
+    pub socket: u32,
+    /// Unique within the socket.
+    pub core: u32,
+    /// Unique within the socket.
+    pub die: Option<u32>,
+    /// Unique within the socket.
+    pub l3: Option<u32>,
+    pub numa: Option<u32>,
+    /// `None` unless the processor is a hybrid.
+    pub core_type: Option<CoreType>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Topology {
+    /// The online CPUs, in order of id.
+    pub cpus: Vec<Cpu>,
+    /// CPUs that were seen online and are not now, with the places that they had.
+    pub departed: Vec<Cpu>,
+}
+
+/// A level at which series are exported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Level {
+    Thread,
+    Core,
+    L3,
+    Die,
+    Numa,
+    Socket,
+    Node,
+}
+
+impl Level {
+    pub const ALL: [Self; 7] = [Self::Thread, Self::Core, Self::L3, Self::Die, Self::Numa, Self::Socket, Self::Node];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Thread => "thread",
+            Self::Core => "core",
+            Self::L3 => "l3",
+            Self::Die => "die",
+            Self::Numa => "numa",
+            Self::Socket => "socket",
+            Self::Node => "node",
+        }
+    }
+}
