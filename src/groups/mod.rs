@@ -1,5 +1,6 @@
 //! Groups: what to count, and the metrics that follow from it.
 
+pub mod builtin;
 mod group;
 
 pub use group::{Group, Input, Metric, Quantity, Term};
