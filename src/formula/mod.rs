@@ -1,37 +1,105 @@
-//! Arithmetic over named inputs.
+//! Arithmetic over named inputs: `+ - * / ( )`, `min` and `max`. `docs/multiplexing.md` gives the syntax.
+
+mod error;
+mod parser;
+#[cfg(test)]
+mod tests;
+mod token;
+
+pub use error::FormulaError;
+
+/// The most characters that a formula may have.
+pub const MAX_LENGTH: usize = 4096;
+
+/// How deep parentheses, functions and minus signs may nest.
+pub const MAX_NESTING: usize = 32;
+
+/// Each level keeps at most three values waiting, as in `min(a, b + c * …`, and the outermost has no function.
+const STACK_DEPTH: usize = 3 * (MAX_NESTING + 1);
 
 /// A parsed formula whose names have been bound to inputs of type `I`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Formula<I> {
     text: String,
     inputs: Vec<I>,
+    /// In postfix order.
+    steps: Vec<Step>,
 }
 
-/// It is displayed as the cause, the formula, and a caret under the column.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{cause}")]
-pub struct FormulaError {
-    pub column: usize,
-    pub cause: String,
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Step {
+    Number(f64),
+    Input(usize),
+    Negate,
+    Apply(Operator),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Min,
+    Max,
+}
+
+impl Operator {
+    fn apply(self, left: f64, right: f64) -> f64 {
+        match self {
+            Self::Add => left + right,
+            Self::Subtract => left - right,
+            Self::Multiply => left * right,
+            Self::Divide => left / right,
+            Self::Min => left.min(right),
+            Self::Max => left.max(right),
+        }
+    }
 }
 
 impl<I: Clone + PartialEq> Formula<I> {
-    /// `bind` gives the input for a name, or the reason why there is none.
-    pub fn parse(_text: &str, _bind: impl FnMut(&str) -> Result<I, String>) -> Result<Self, FormulaError> {
-        todo!()
+    /// `bind` gives the input for a name, or the reason why there is none. A quoted name comes without its quotes.
+    pub fn parse(text: &str, mut bind: impl FnMut(&str) -> Result<I, String>) -> Result<Self, FormulaError> {
+        let mut inputs = Vec::new();
+        let steps = parser::parse(text, &mut |name| {
+            let input = bind(name)?;
+            Ok(inputs.iter().position(|known| *known == input).unwrap_or_else(|| {
+                inputs.push(input);
+                inputs.len() - 1
+            }))
+        })?;
+        Ok(Self { text: text.to_owned(), inputs, steps })
     }
 
     pub fn text(&self) -> &str {
         &self.text
     }
 
-    /// Each input once.
+    /// Each input once, in the order in which the text first names them.
     pub fn inputs(&self) -> &[I] {
         &self.inputs
     }
 
     /// The value given those of [`inputs`](Self::inputs), in order. `None` if a divisor is zero or it is not finite.
-    pub fn evaluate(&self, _inputs: &[f64]) -> Option<f64> {
-        todo!()
+    /// It does not allocate.
+    pub fn evaluate(&self, inputs: &[f64]) -> Option<f64> {
+        let mut stack = [0.0; STACK_DEPTH];
+        let mut depth = 0;
+        for &step in &self.steps {
+            let (taken, value): (usize, f64) = match step {
+                Step::Number(number) => (0, number),
+                Step::Input(index) => (0, *inputs.get(index)?),
+                Step::Negate => (1, -stack[depth - 1]),
+                Step::Apply(operator) => (2, operator.apply(stack[depth - 2], stack[depth - 1])),
+            };
+            // At every step, because `min` or a later division would turn an infinity into a plausible number.
+            if !value.is_finite() {
+                return None;
+            }
+            depth = depth - taken + 1;
+            stack[depth - 1] = value;
+        }
+        // Adding zero turns -0 into 0.
+        Some(stack[0] + 0.0)
     }
 }
