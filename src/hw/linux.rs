@@ -108,3 +108,20 @@ impl Attribute for File {
         self.read_at(buffer, 0)
     }
 }
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    /// A host whose root holds these files, for as long as the directory is kept.
+    pub fn tree<'a>(files: impl IntoIterator<Item = (String, &'a str)>) -> (tempfile::TempDir, Linux) {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in files {
+            let path = root.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, format!("{text}\n")).unwrap();
+        }
+        let host = Linux::new(root.path());
+        (root, host)
+    }
+}

@@ -4,11 +4,15 @@
 
 pub mod cpuid;
 
+pub mod diagnosis;
 pub mod linux;
 
 mod msr;
 mod msr_safe;
 pub mod perf;
+pub mod pmus;
+pub mod powercap;
+pub mod sensors;
 
 pub mod sysfs;
 
