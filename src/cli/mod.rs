@@ -5,6 +5,7 @@ mod check;
 mod doctor;
 mod events;
 mod groups;
+mod manual;
 mod options;
 mod pause;
 mod report;
@@ -14,9 +15,10 @@ mod serve;
 mod stat;
 mod topology;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::input::InputError;
 
@@ -28,7 +30,7 @@ pub enum Failure {
     Input(#[from] InputError),
     /// Exit status 1.
     #[error(transparent)]
-    Io(#[from] std::io::Error),
+    Io(#[from] io::Error),
     /// Exit status 1.
     #[error("{0}")]
     Other(String),
@@ -70,11 +72,22 @@ enum Command {
     Allowlist(allowlist::Args),
     /// Sum energy per tenant, workload, node or cluster from a Prometheus server
     Report(report::Args),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man,
+}
+
+/// The whole command line, with each command's help showing only the flags that bear on it.
+fn interface() -> clap::Command {
+    CommandLine::command().mut_subcommands(options::hide_idle_flags)
 }
 
 pub fn run() -> ExitCode {
-    let line = CommandLine::parse();
-    let outcome = match line.command.unwrap_or(Command::Serve(line.serve)) {
+    let line = CommandLine::from_arg_matches(&interface().get_matches()).unwrap_or_else(|error| error.exit());
+    let command = line.command.unwrap_or(Command::Serve(line.serve));
+    let prints = !matches!(command, Command::Serve(_));
+    let outcome = match command {
         Command::Serve(args) => serve::run(args),
         Command::Check(args) => check::run(args),
         Command::Doctor(args) => doctor::run(args),
@@ -87,8 +100,24 @@ pub fn run() -> ExitCode {
         Command::Resume(args) => resume::run(args),
         Command::Allowlist(args) => allowlist::run(args),
         Command::Report(args) => report::run(args),
+        Command::Completions { shell } => manual::completions(shell, interface()),
+        Command::Man => manual::page(interface()),
     };
-    let Err(failure) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("error: {failure}");
-    ExitCode::from(if matches!(failure, Failure::Input(_)) { 2 } else { 1 })
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader, such as `head`, has seen all that it wants.
+        Err(Failure::Io(error)) if prints && error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(failure) => {
+            let _ = writeln!(io::stderr(), "error: {failure}");
+            ExitCode::from(if matches!(failure, Failure::Input(_)) { 2 } else { 1 })
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_two_flags_of_a_command_collide() {
+        super::interface().debug_assert();
+    }
 }

@@ -1,33 +1,82 @@
 //! The flags that commands share.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use super::Failure;
-use crate::config::Config;
+use crate::config::{self, Config, LogFormat, Overrides};
 use crate::hw::linux::Linux;
-use crate::input::InputError;
+use crate::input::{self, InputError, Origin};
 use crate::machine::Machine;
 
-/// What every command that looks at a machine takes.
+/// Flags that only some commands act on, with those commands.
+const NARROW_FLAGS: &[(&[&str], &[&str])] = &[
+    (&["listen", "web_config_file", "window"], &["serve", "check"]),
+    (&["interval", "levels"], &["serve", "check", "stat"]),
+    (&["groups"], &["serve", "check", "stat", "allowlist"]),
+    (&["events"], &["serve", "check", "stat", "allowlist", "events", "groups"]),
+    (&["state_dir"], &["serve", "doctor", "pause", "resume"]),
+];
+
+// What every command that looks at a machine takes.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
-    /// Where the host's dev, sys, proc and var are mounted
-    #[arg(long, env = "CORESCOPE_HOST_ROOT", value_name = "DIR")]
-    host_root: Option<PathBuf>,
+    /// The configuration file
+    #[arg(long, env = "CORESCOPE_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    overrides: Overrides,
+    /// The configuration's text if it came through a pipe, which can be read only once.
+    #[arg(skip)]
+    piped: OnceLock<Result<String, InputError>>,
 }
 
 impl Options {
     /// Reads the file afresh, and lays the environment and the flags over it.
     pub fn load(&self) -> Result<Config, InputError> {
-        Ok(Config { host_root: self.host_root.clone().unwrap_or_else(|| "/".into()), ..Config::default() })
+        let text = self.config.as_deref().map(|path| self.read(path)).transpose()?;
+        config::resolve(self.config.as_deref().zip(text.as_deref()), &self.overrides, nix::unistd::geteuid().is_root())
+    }
+
+    fn read(&self, path: &Path) -> Result<String, InputError> {
+        let read = || input::read_text(path, config::MAX_FILE_SIZE);
+        if path.is_file() || !path.exists() { read() } else { self.piped.get_or_init(read).clone() }
     }
 
     /// Sends logs to standard error. `default` is the level unless the user chose one.
-    pub fn start_logging(&self, _default: tracing::Level) {}
+    pub fn start_logging(&self, default: tracing::Level) {
+        // A bad file is reported by the command's own `load`.
+        let log = self.load().map(|config| config.log).unwrap_or_default();
+        let logs = tracing_subscriber::fmt()
+            .with_writer(std::io::stderr)
+            .with_max_level(log.level.unwrap_or(default))
+            .with_target(false)
+            // It would report a closed standard error on standard error, and panic.
+            .log_internal_errors(false);
+        let _ = match log.format {
+            LogFormat::Text => logs.try_init(),
+            LogFormat::Json => logs.json().flatten_event(true).try_init(),
+        };
+    }
+}
+
+/// Takes out of a command's help the shared flags that do nothing for it. It still accepts them, so that one set of
+/// flags serves every command.
+pub fn hide_idle_flags(command: clap::Command) -> clap::Command {
+    let name = command.get_name().to_owned();
+    command.mut_args(|arg| {
+        let is_idle = |(flags, users): &(&[&str], &[&str])| {
+            flags.contains(&arg.get_id().as_str()) && !users.contains(&name.as_str())
+        };
+        if arg.get_env().is_some() && NARROW_FLAGS.iter().any(is_idle) { arg.hide(true) } else { arg }
+    })
 }
 
 /// The machine that `config` names: the host under its root, or the simulated one.
 pub fn machine(config: &Config) -> Result<Machine, Failure> {
+    if !config.host_root.is_dir() {
+        let cause = "the host root is not a directory: mount the host there, or correct --host-root";
+        return Err(Origin::new(config.host_root.display()).error(cause).into());
+    }
     Ok(Machine::discover(Arc::new(Linux::new(&config.host_root)), config)?)
 }

@@ -1,5 +1,10 @@
 //! The configuration, after the file, the environment and the flags have been merged and checked.
 
+mod document;
+mod file;
+mod overrides;
+pub mod value;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -8,6 +13,11 @@ use std::time::Duration;
 use crate::input::{Located, Origin};
 use crate::snapshot::Signal;
 use crate::topology::{CpuId, Level};
+
+pub use overrides::{Overrides, resolve};
+
+/// The largest configuration file, in bytes.
+pub const MAX_FILE_SIZE: u64 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -31,6 +41,22 @@ pub struct Config {
     pub reserve_counters: u8,
     pub sources: Sources,
     pub accounting: Accounting,
+    pub log: Log,
+}
+
+/// The `[log]` table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Log {
+    /// `None` leaves the choice to the command.
+    pub level: Option<tracing::Level>,
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
 }
 
 /// A `[group.NAME]` table.
@@ -153,6 +179,7 @@ impl Default for Config {
             reserve_counters: 0,
             sources: Sources::default(),
             accounting: Accounting::default(),
+            log: Log::default(),
         }
     }
 }

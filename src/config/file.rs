@@ -1,0 +1,177 @@
+//! The keys of the configuration file.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::document::{Document, Node};
+use super::{Accounting, Config, GroupDefinition, Log, value};
+use crate::input::{InputError, Located, Origin, suggestion};
+use crate::snapshot::Signal;
+use crate::topology::Level;
+
+/// What a file says. The settings whose defaults depend on others are kept apart.
+#[derive(Debug, Default)]
+pub(super) struct File {
+    pub config: Config,
+    pub window: Option<Located<Duration>>,
+    pub state_dir: Option<Option<PathBuf>>,
+}
+
+/// A key, and how its value is stored in a `T`.
+type Key<T> = (&'static str, fn(&mut T, Node<'_>) -> Result<(), InputError>);
+
+const TOP: &[Key<File>] = &[
+    ("listen", |file, node| non_empty(node, value::address).map(|all| file.config.listen = all)),
+    ("web_config_file", |file, node| file.path(node).map(|path| file.config.web_config_file = Some(path))),
+    ("host_root", |file, node| file.path(node).map(|path| file.config.host_root = path)),
+    ("state_dir", |file, node| {
+        let keeps = !node.text()?.eq_ignore_ascii_case("none");
+        file.path(node).map(|path| file.state_dir = Some(keeps.then_some(path)))
+    }),
+    ("demo", |file, node| node.boolean().map(|demo| file.config.demo = demo)),
+    ("interval", |file, node| node.parse(value::interval).map(|interval| file.config.interval = interval)),
+    ("window", |file, node| node.parse(value::window).map(|window| file.window = Some(node.locate(window)))),
+    ("levels", |file, node| levels(node).map(|levels| file.config.levels = levels)),
+    ("groups", |file, node| texts(node).map(|groups| file.config.groups = groups)),
+    ("event_files", |file, node| {
+        let paths = node.items()?.into_iter().map(|item| Ok(item.locate(file.path(item)?)));
+        paths.collect::<Result<_, _>>().map(|paths| file.config.event_files = paths)
+    }),
+    ("exclude_cpus", |file, node| node.parse(value::exclude_cpus).map(|cpus| file.config.exclude_cpus = cpus)),
+    ("reserve_counters", |file, node| node.count(0..=16).map(|count| file.config.reserve_counters = count as u8)),
+    ("levels_for", |file, node| {
+        per_signal(node, |_, entry| levels(entry)).map(|levels| file.config.levels_for = levels)
+    }),
+    ("sources", |file, node| {
+        let choice = |signal, entry: Node<'_>| entry.parse(|text| value::source(signal, text));
+        per_signal(node, choice).map(|choices| file.config.sources.0 = choices)
+    }),
+    ("group", |file, node| {
+        let definitions = node.entries()?.into_iter().map(definition);
+        definitions.collect::<Result<_, _>>().map(|definitions| file.config.definitions = definitions)
+    }),
+    ("accounting", |file, node| read_table(node, ACCOUNTING, &mut file.config.accounting)),
+    ("log", |file, node| read_table(node, LOG, &mut file.config.log)),
+];
+
+const GROUP: &[Key<GroupDefinition>] = &[
+    ("events", |group, node| texts(node).map(|events| group.events = events)),
+    ("metrics", |group, node| {
+        let metrics = node.entries()?.into_iter().map(|entry| Ok((name(entry), entry.located_text()?)));
+        metrics.collect::<Result<_, _>>().map(|metrics| group.metrics = metrics)
+    }),
+];
+
+const ACCOUNTING: &[Key<Accounting>] = &[
+    ("enabled", |table, node| node.boolean().map(|enabled| table.enabled = enabled)),
+    ("idle_watts", |table, node| idle_watts(node).map(|watts| table.idle_watts = watts)),
+    ("workload_retention", |table, node| up_to_hours(node, 720).map(|time| table.workload_retention = time)),
+    ("tenant_retention", |table, node| up_to_hours(node, 720).map(|time| table.tenant_retention = time)),
+    ("name_wait", |table, node| up_to_hours(node, 1).map(|time| table.name_wait = time)),
+    ("max_workloads", |table, node| node.count(1..=100_000).map(|most| table.max_workloads = most as usize)),
+    ("cgroup_counters", |table, node| node.boolean().map(|enabled| table.cgroup_counters = enabled)),
+    // It is joined to the host root, which an absolute path would replace.
+    ("slurm_jobs_dir", |table, node| {
+        path_text(node).map(|dir| table.slurm_jobs_dir = dir.trim_start_matches('/').into())
+    }),
+];
+
+const LOG: &[Key<Log>] = &[
+    ("level", |log, node| node.parse(value::log_level).map(|level| log.level = Some(level))),
+    ("format", |log, node| node.parse(value::log_format).map(|format| log.format = format)),
+];
+
+impl File {
+    /// `text` is the content of the file at `path`.
+    pub fn parse(path: &Path, text: &str) -> Result<Self, InputError> {
+        let mut file = Self::default();
+        file.config.groups_base = path.parent().unwrap_or(path).to_owned();
+        read_table(Document::parse(text, Origin::new(path.display()))?.root(), TOP, &mut file)?;
+        Ok(file)
+    }
+
+    fn path(&self, node: Node<'_>) -> Result<PathBuf, InputError> {
+        Ok(self.config.groups_base.join(path_text(node)?))
+    }
+}
+
+fn read_table<T>(table: Node<'_>, keys: &[Key<T>], target: &mut T) -> Result<(), InputError> {
+    table.entries()?.into_iter().try_for_each(|entry| key(table, entry, keys)?(target, entry))
+}
+
+/// What `keys` has for the key of `entry`.
+fn key<T: Copy>(table: Node<'_>, entry: Node<'_>, keys: &[(&str, T)]) -> Result<T, InputError> {
+    let is_it = |name: &str| name.eq_ignore_ascii_case(entry.key);
+    if let Some(&(_, found)) = keys.iter().find(|(name, _)| is_it(name)) {
+        return Ok(found);
+    }
+    let names: Vec<_> = keys.iter().map(|&(name, _)| name).collect();
+    let mut hint = suggestion(entry.key, names.iter().copied());
+    if TOP.iter().any(|(name, _)| is_it(name)) {
+        hint = "; it belongs above the first [table]".into();
+    } else if ACCOUNTING.iter().any(|(name, _)| is_it(name)) {
+        hint = "; it belongs under [accounting]".into();
+    } else if hint.is_empty() {
+        hint = format!(" (valid: {})", names.join(", "));
+    }
+    let place = if table.key.is_empty() { String::new() } else { format!(" in `{}`", table.key) };
+    Err(entry.refuse(format_args!("unknown key `{}`{place}{hint}", entry.key)))
+}
+
+fn per_signal<T, Map: FromIterator<(Signal, T)>>(
+    table: Node<'_>,
+    read: impl Fn(Signal, Node<'_>) -> Result<T, InputError>,
+) -> Result<Map, InputError> {
+    let signals = Signal::HARDWARE.map(|signal| (signal.name(), signal));
+    let entries = table.entries()?.into_iter();
+    entries.map(|entry| key(table, entry, &signals).and_then(|signal| Ok((signal, read(signal, entry)?)))).collect()
+}
+
+fn definition(table: Node<'_>) -> Result<GroupDefinition, InputError> {
+    let mut group = GroupDefinition { name: name(table), events: Vec::new(), metrics: Vec::new() };
+    read_table(table, GROUP, &mut group)?;
+    Ok(group)
+}
+
+fn name(node: Node<'_>) -> Located<String> {
+    node.locate(node.key.to_owned())
+}
+
+fn texts(list: Node<'_>) -> Result<Vec<Located<String>>, InputError> {
+    list.items()?.into_iter().map(Node::located_text).collect()
+}
+
+fn non_empty<T, All: FromIterator<T>>(
+    list: Node<'_>,
+    parser: fn(&str) -> Result<T, String>,
+) -> Result<All, InputError> {
+    let items = list.items()?;
+    if items.is_empty() {
+        return Err(list.error("the list is empty: name at least one, or remove the key for its default"));
+    }
+    items.into_iter().map(|item| item.parse(parser)).collect()
+}
+
+fn levels(list: Node<'_>) -> Result<BTreeSet<Level>, InputError> {
+    non_empty(list, value::level)
+}
+
+fn path_text(node: Node<'_>) -> Result<&str, InputError> {
+    Some(node.text()?).filter(|text| !text.is_empty()).ok_or_else(|| node.error("the path is empty"))
+}
+
+fn up_to_hours(node: Node<'_>, hours: u64) -> Result<Duration, InputError> {
+    node.parse(|text| value::duration(text, Duration::ZERO..=Duration::from_hours(hours)))
+}
+
+fn idle_watts(node: Node<'_>) -> Result<Option<f64>, InputError> {
+    match node.text() {
+        Ok(text) if text.eq_ignore_ascii_case("auto") => Ok(None),
+        Ok(_) => Err(node.error("expected \"auto\", or a number of watts without quotes")),
+        Err(_) => node.number(0.0..=2000.0).map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,7 @@
+//! Tests that run the binary. They are one crate, with a module for each topic, because each crate costs a link.
+
+mod harness;
+
+mod configuration;
+
+mod manual;
