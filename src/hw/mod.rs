@@ -14,6 +14,8 @@ pub mod pmus;
 pub mod powercap;
 pub mod sensors;
 
+pub mod pinned;
+
 pub mod sysfs;
 
 use std::io;

@@ -1,26 +1,21 @@
 //! What a processor has: its meters, their units and its counters. Other code asks about features, never models.
 
+mod amd;
+mod classes;
+mod decode;
+mod intel;
+mod leaves;
+mod model;
+mod pmu;
+mod signature;
+mod typical;
+
 use std::collections::BTreeMap;
 
+pub use self::decode::Survey;
+pub use self::leaves::Leaves;
+pub use self::signature::{Signature, SignatureError, Vendor};
 use crate::topology::{CoreType, CpuId};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Vendor {
-    Intel,
-    Amd,
-    Hygon,
-    /// Any other maker, and every processor that is not x86.
-    Other,
-}
-
-/// A processor model. It is displayed and parsed in perf's spelling: `GenuineIntel-6-55-4`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Signature {
-    pub vendor: Vendor,
-    pub family: u32,
-    pub model: u32,
-    pub stepping: u32,
-}
 
 /// What an energy meter covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
@@ -222,11 +217,4 @@ pub struct Platform {
     pub uncore: Uncore,
     /// Each CPU's AMD node, which is the scope of the Data Fabric and memory controller counters.
     pub amd_node_of: BTreeMap<CpuId, u32>,
-}
-
-impl Platform {
-    /// A typical machine of this model with SMT on, for commands that are asked about another machine.
-    pub fn typical(_signature: Signature) -> Self {
-        todo!()
-    }
 }

@@ -1,8 +1,12 @@
 //! Where each CPU sits, and the levels along which readings are folded.
 
 pub mod cpulist;
+mod numbering;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+
+pub use self::numbering::{Member, Sighting};
 
 /// A logical CPU as the kernel numbers it. Sparse after hotplug, so never an index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
@@ -53,6 +57,25 @@ pub struct Topology {
     pub cpus: Vec<Cpu>,
     /// CPUs that were seen online and are not now, with the places that they had.
     pub departed: Vec<Cpu>,
+}
+
+impl Topology {
+    /// The online CPUs, then the departed ones.
+    pub fn known(&self) -> impl Iterator<Item = &Cpu> {
+        self.cpus.iter().chain(&self.departed)
+    }
+
+    /// Whether some core has been seen with more than one thread.
+    pub fn smt(&self) -> bool {
+        let mut cores = BTreeSet::new();
+        !self.known().all(|cpu| cores.insert((cpu.socket, cpu.core)))
+    }
+
+    /// Whether some socket has been seen with more than one die.
+    pub fn several_dies(&self) -> bool {
+        let mut first = BTreeMap::new();
+        self.known().any(|cpu| cpu.die.is_some_and(|die| *first.entry(cpu.socket).or_insert(die) != die))
+    }
 }
 
 /// A level at which series are exported.
