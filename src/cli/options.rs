@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::Failure;
 use crate::config::{self, Config, LogFormat, Overrides};
+use crate::hw::Host;
 use crate::hw::linux::Linux;
 use crate::input::{self, InputError, Origin};
 use crate::machine::Machine;
@@ -74,9 +75,14 @@ pub fn hide_idle_flags(command: clap::Command) -> clap::Command {
 
 /// The machine that `config` names: the host under its root, or the simulated one.
 pub fn machine(config: &Config) -> Result<Machine, Failure> {
+    Ok(Machine::discover(host(config)?, config)?)
+}
+
+/// The same before anything has been found out about it.
+pub fn host(config: &Config) -> Result<Arc<dyn Host>, Failure> {
     if !config.host_root.is_dir() {
         let cause = "the host root is not a directory: mount the host there, or correct --host-root";
         return Err(Origin::new(config.host_root.display()).error(cause).into());
     }
-    Ok(Machine::discover(Arc::new(Linux::new(&config.host_root)), config)?)
+    Ok(Arc::new(Linux::new(&config.host_root)))
 }

@@ -2,6 +2,7 @@
 
 pub mod cpulist;
 mod numbering;
+mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -19,7 +20,8 @@ impl fmt::Display for CpuId {
 }
 
 /// The kinds of core in a hybrid processor, each of which has its own PMU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum CoreType {
     Performance,
     Efficiency,
@@ -36,8 +38,9 @@ impl CoreType {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Cpu {
+    #[serde(rename = "cpu")]
     pub id: CpuId,
     pub socket: u32,
     /// Unique within the socket.
