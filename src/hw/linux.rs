@@ -11,6 +11,7 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 
+use super::cgroup::{CgroupFs, Cgroups};
 use super::{Attribute, Host, Msr, MsrDriver, PerfEvent, PerfGroup, cpuid, msr, msr_safe, perf};
 use crate::topology::CpuId;
 
@@ -76,6 +77,10 @@ impl Host for Linux {
 
     fn open_perf(&self, cpu: CpuId, events: &[PerfEvent]) -> io::Result<Box<dyn PerfGroup>> {
         Ok(Box::new(perf::Group::open(cpu, events, None)?))
+    }
+
+    fn cgroups(&self) -> io::Result<Box<dyn Cgroups>> {
+        Ok(Box::new(CgroupFs::open(&self.root)?))
     }
 
     fn run_on(&self, cpu: Option<CpuId>) {

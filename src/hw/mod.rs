@@ -2,6 +2,8 @@
 //!
 //! [`Host`] is the seam: [`linux::Linux`] is the real thing under a root directory, and the simulation is the other.
 
+pub mod cgroup;
+
 pub mod cpuid;
 
 pub mod diagnosis;
@@ -44,6 +46,11 @@ pub trait Host: Send + Sync {
 
     /// Opens `events` as one group on `cpu`, led by the first and not yet enabled.
     fn open_perf(&self, cpu: CpuId, events: &[PerfEvent]) -> io::Result<Box<dyn PerfGroup>>;
+
+    /// The machine's cgroups, if it has any.
+    fn cgroups(&self) -> io::Result<Box<dyn cgroup::Cgroups>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// Moves the calling thread to `cpu`, or with `None` lets it run wherever it could before. Best effort.
     fn run_on(&self, cpu: Option<CpuId>);

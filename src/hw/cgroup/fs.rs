@@ -1,0 +1,251 @@
+//! The kernel's cgroup filesystems: version 2, version 1, or both at once.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, openat, statat};
+
+use super::{Cgroups, JobFile};
+use crate::hw::{PerfEvent, PerfGroup, perf};
+use crate::input;
+use crate::topology::{CpuId, cpulist};
+
+const MOUNTS: &str = "sys/fs/cgroup";
+const POD_LOGS: &str = "var/log/pods";
+const JOB_FILE_LIMIT: u64 = 4096;
+
+/// Each open file pins a page of the kernel's memory.
+const MOST_HELD: u64 = 2048;
+
+/// What the two versions call the same things (Documentation/admin-guide/cgroup-v2.rst and cgroup-v1/).
+struct Version {
+    usage_file: &'static str,
+    usage_prefix: &'static str,
+    usage_unit: fn(u64) -> Duration,
+    cpus_file: &'static str,
+    weight_file: &'static str,
+    default_weight: f64,
+}
+
+const V1: Version = Version {
+    usage_file: "cpuacct.usage",
+    usage_prefix: "",
+    usage_unit: Duration::from_nanos,
+    cpus_file: "cpuset.effective_cpus",
+    weight_file: "cpu.shares",
+    default_weight: 1024.0,
+};
+
+const V2: Version = Version {
+    usage_file: "cpu.stat",
+    usage_prefix: "usage_usec ",
+    usage_unit: Duration::from_micros,
+    cpus_file: "cpuset.cpus.effective",
+    weight_file: "cpu.weight",
+    default_weight: 100.0,
+};
+
+pub struct CgroupFs {
+    root: PathBuf,
+    version: &'static Version,
+    /// The hierarchy that is walked, and that has the CPU times.
+    usage: OwnedFd,
+    /// The hierarchies of the other controllers, which in version 2 are the same one.
+    cpuset: PathBuf,
+    cpu: PathBuf,
+    perf_event: PathBuf,
+    held: HashMap<u64, File>,
+    most_held: usize,
+    scratch: PathBuf,
+}
+
+impl CgroupFs {
+    /// Finds the hierarchy under the host root. Where both versions are mounted, runtimes and Slurm keep to version 1.
+    pub fn open(root: &Path) -> io::Result<Self> {
+        let mounts = root.join(MOUNTS);
+        let holding = |names: &[&str], file: &str| {
+            names.iter().map(|name| mounts.join(name)).find(|mount| mount.join(file).exists())
+        };
+        let unified = holding(&["", "unified"], "cgroup.controllers");
+        let (version, usage) = match (holding(&["cpuacct", "cpu,cpuacct"], V1.usage_file), &unified) {
+            (Some(cpuacct), _) => (&V1, cpuacct),
+            (None, Some(unified)) => (&V2, unified.clone()),
+            (None, None) => {
+                let cause = format!("{} holds neither cgroup v2 nor the cpuacct controller", mounts.display());
+                return Err(io::Error::new(io::ErrorKind::NotFound, cause));
+            }
+        };
+        let controller = |name| holding(&[name], "tasks");
+        let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        Ok(Self {
+            root: root.to_owned(),
+            version,
+            cpuset: controller("cpuset").unwrap_or_else(|| usage.clone()),
+            cpu: controller("cpu").unwrap_or_else(|| usage.clone()),
+            perf_event: controller("perf_event").or(unified).unwrap_or_else(|| usage.clone()),
+            usage: open(CWD, &usage, OFlags::DIRECTORY)?,
+            held: HashMap::new(),
+            most_held: (descriptors / 8).min(MOST_HELD) as usize,
+            scratch: PathBuf::new(),
+        })
+    }
+
+    fn read_usage(&self, file: &File) -> io::Result<Duration> {
+        // The total is the first line in both versions.
+        let mut buffer = [0; 64];
+        let length = file.read_at(&mut buffer, 0).map_err(vanished)?;
+        let line = str::from_utf8(&buffer[..length]).ok().and_then(|text| text.lines().next());
+        let count = line.and_then(|line| line.strip_prefix(self.version.usage_prefix)?.parse().ok());
+        count.map(self.version.usage_unit).ok_or_else(|| io::ErrorKind::InvalidData.into())
+    }
+}
+
+fn open(directory: impl AsFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    openat(directory, path, flags | OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).map_err(vanished)
+}
+
+/// The files of a removed cgroup answer ENODEV.
+fn vanished(error: impl Into<io::Error>) -> io::Error {
+    let error = error.into();
+    if error.raw_os_error() == Some(libc::ENODEV) { io::ErrorKind::NotFound.into() } else { error }
+}
+
+impl Cgroups for CgroupFs {
+    fn children(&mut self, path: &Path, found: &mut dyn FnMut(&OsStr, u64)) -> io::Result<()> {
+        let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+        // A directory has two links and one for each subdirectory. Most cgroups have none, but dozens of files.
+        if statat(&self.usage, path, AtFlags::empty()).map_err(vanished)?.st_nlink == 2 {
+            return Ok(());
+        }
+        let mut buffer = [MaybeUninit::uninit(); 8192];
+        let mut entries = RawDir::new(open(&self.usage, path, OFlags::DIRECTORY)?, &mut buffer);
+        while let Some(entry) = entries.next() {
+            let entry = entry.map_err(vanished)?;
+            let name = entry.file_name().to_bytes();
+            if entry.file_type() == FileType::Directory && name != b"." && name != b".." {
+                found(OsStr::from_bytes(name), entry.ino());
+            }
+        }
+        Ok(())
+    }
+
+    fn cpu_time(&mut self, path: &Path, held: Option<u64>) -> io::Result<Duration> {
+        if let Some(file) = held.and_then(|inode| self.held.get(&inode)) {
+            return self.read_usage(file);
+        }
+        self.scratch.clear();
+        self.scratch.extend([path, Path::new(self.version.usage_file)]);
+        let file = File::from(open(&self.usage, &self.scratch, OFlags::empty())?);
+        let time = self.read_usage(&file)?;
+        if let Some(inode) = held.filter(|_| self.held.len() < self.most_held) {
+            self.held.insert(inode, file);
+        }
+        Ok(time)
+    }
+
+    fn release(&mut self, inode: u64) {
+        self.held.remove(&inode);
+    }
+
+    fn cpus(&self, path: &Path) -> Option<BTreeSet<CpuId>> {
+        let text = fs::read_to_string(self.cpuset.join(path).join(self.version.cpus_file)).ok()?;
+        cpulist::parse(text.trim()).ok().filter(|cpus| !cpus.is_empty())
+    }
+
+    fn weight(&self, path: &Path) -> f64 {
+        let text = fs::read_to_string(self.cpu.join(path).join(self.version.weight_file));
+        let weight = text.ok().and_then(|text| text.trim().parse::<u32>().ok());
+        // Under `cpu.idle` the weight reads as zero, though it is only tiny.
+        weight.map_or(1.0, |weight| f64::from(weight.max(1)) / self.version.default_weight)
+    }
+
+    fn open_perf(&self, path: &Path, cpu: CpuId, events: &[PerfEvent]) -> io::Result<Box<dyn PerfGroup>> {
+        let directory = open(CWD, &self.perf_event.join(path), OFlags::DIRECTORY)?;
+        Ok(Box::new(perf::Group::open(cpu, events, Some(directory.as_fd()))?))
+    }
+
+    fn pods(&self) -> io::Result<Vec<String>> {
+        let entries = fs::read_dir(self.root.join(POD_LOGS))?;
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    fn job(&self, directory: &Path, job: &str) -> JobFile {
+        let directory = self.root.join(directory.strip_prefix("/").unwrap_or(directory));
+        let file = directory.join(job);
+        if file.is_file() {
+            input::read_text(&file, JOB_FILE_LIMIT).map_or_else(|e| JobFile::Unreadable(e.to_string()), JobFile::Found)
+        } else if directory.is_dir() {
+            JobFile::Missing
+        } else {
+            JobFile::NoProlog
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tree(files: &[(&str, &str)]) -> tempfile::TempDir {
+        let root = tempfile::tempdir().unwrap();
+        for (path, content) in files {
+            let path = root.path().join(MOUNTS).join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, content).unwrap();
+        }
+        root
+    }
+
+    fn assert_reads_a(root: &Path) {
+        let mut cgroups = CgroupFs::open(root).unwrap();
+        let mut names = Vec::new();
+        cgroups.children(Path::new(""), &mut |name, _| names.push(name.to_owned())).unwrap();
+        assert_eq!(names, ["a"]);
+        let path = Path::new("a");
+        assert_eq!(cgroups.cpu_time(path, Some(7)).unwrap(), Duration::from_millis(1500));
+        assert_eq!(cgroups.cpus(path), Some([CpuId(2), CpuId(3)].into()));
+        assert_eq!(cgroups.weight(path), 2.0);
+        assert_eq!(cgroups.cpu_time(Path::new("gone"), None).unwrap_err().kind(), io::ErrorKind::NotFound);
+    }
+
+    #[test]
+    fn version_2_is_read() {
+        let root = tree(&[
+            ("cgroup.controllers", "cpu"),
+            ("a/cpu.stat", "usage_usec 1500000\nuser_usec 1\n"),
+            ("a/cpuset.cpus.effective", "2-3\n"),
+            ("a/cpu.weight", "200\n"),
+        ]);
+        assert_reads_a(root.path());
+    }
+
+    #[test]
+    fn a_hybrid_host_is_read_through_version_1() {
+        let root = tree(&[
+            ("unified/cgroup.controllers", ""),
+            ("unified/b/cpu.stat", "usage_usec 1\n"),
+            ("cpuacct/cpuacct.usage", "9\n"),
+            ("cpuacct/a/cpuacct.usage", "1500000000\n"),
+            ("cpuset/tasks", ""),
+            ("cpuset/a/cpuset.effective_cpus", "2-3\n"),
+            ("cpu/tasks", ""),
+            ("cpu/a/cpu.shares", "2048\n"),
+        ]);
+        assert_reads_a(root.path());
+    }
+
+    #[test]
+    fn a_host_without_cgroups_says_where_they_were_sought() {
+        let error = CgroupFs::open(tree(&[]).path()).err().unwrap();
+        assert!(error.to_string().contains(MOUNTS), "{error}");
+    }
+}
