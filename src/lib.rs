@@ -13,6 +13,8 @@ pub mod config;
 
 pub mod events;
 
+pub mod exposition;
+
 pub mod formula;
 
 pub mod groups;
@@ -27,8 +29,14 @@ pub mod platform;
 
 pub mod sampler;
 
+pub mod sandbox;
+
 pub mod schedule;
 
+pub mod server;
+
 pub mod snapshot;
+
+pub mod supervisor;
 
 pub mod topology;

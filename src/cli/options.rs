@@ -39,6 +39,11 @@ impl Options {
         config::resolve(self.config.as_deref().zip(text.as_deref()), &self.overrides, nix::unistd::geteuid().is_root())
     }
 
+    /// The configuration file, if there is one.
+    pub fn file(&self) -> Option<&Path> {
+        self.config.as_deref()
+    }
+
     fn read(&self, path: &Path) -> Result<String, InputError> {
         let read = || input::read_text(path, config::MAX_FILE_SIZE);
         if path.is_file() || !path.exists() { read() } else { self.piped.get_or_init(read).clone() }

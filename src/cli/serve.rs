@@ -1,7 +1,9 @@
 //! `corescope serve`.
 
 use super::Failure;
-use super::options::Options;
+use super::options::{self, Options};
+use crate::groups;
+use crate::supervisor::{self, Loader, Service, WebFiles};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -9,6 +11,13 @@ pub struct Args {
     options: Options,
 }
 
-pub fn run(_args: Args) -> Result<(), Failure> {
-    todo!()
+pub fn run(Args { options }: Args) -> Result<(), Failure> {
+    options.start_logging(tracing::Level::INFO);
+    let config = options.load()?;
+    let web = config.web_config_file.as_deref().map(WebFiles::open).transpose()?;
+    let machine = options::machine(&config)?;
+    let groups = groups::select(&config, &machine.platform)?;
+    tracing::info!("corescope {} starts", env!("CARGO_PKG_VERSION"));
+    let loader = Loader { file: options.file(), load: &|| options.load() };
+    Ok(supervisor::run(Service { config, loader, machine, groups, web })?)
 }

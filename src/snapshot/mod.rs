@@ -2,6 +2,7 @@
 
 mod layout;
 mod status;
+pub mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;

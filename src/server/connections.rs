@@ -1,0 +1,267 @@
+//! Accepting connections, and bounding what they can hold: places, time and memory.
+
+use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::{Arc, Weak};
+use std::task::Poll;
+use std::time::Duration;
+
+use hyper::body::Bytes;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::CertificateDer;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
+use tokio::task::{spawn_local, yield_now};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::bodies::Body;
+use super::web::Policy;
+use super::{State, routes};
+
+const MOST_CONNECTIONS: u64 = 1024;
+const MOST_HEADER_BYTES: usize = 16 << 10;
+/// For the TLS handshake and the first request.
+const FIRST_REQUEST: Duration = Duration::from_secs(10);
+/// For reading a scrape's body.
+const RESPONSE: Duration = Duration::from_secs(30);
+/// Longer than any useful scrape interval.
+const IDLE: Duration = Duration::from_mins(5);
+/// The size of the bodies that slow readers may keep alive.
+const MOST_LENT_BYTES: usize = 16 << 20;
+
+/// One open connection.
+pub(super) struct Slot {
+    /// When it was accepted, or last asked for something.
+    since: Cell<Instant>,
+    has_asked: Cell<bool>,
+    loans: RefCell<Vec<Weak<Arc<Body>>>>,
+    evicted: Notify,
+}
+
+/// A body for as long as one response needs it.
+struct Loan(Arc<Arc<Body>>);
+
+impl AsRef<[u8]> for Loan {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.bytes
+    }
+}
+
+impl Slot {
+    fn note_request(&self) {
+        self.since.set(Instant::now());
+        self.has_asked.set(true);
+    }
+
+    /// The body that it has been sending for longest.
+    fn unsent(&self) -> Option<Arc<Body>> {
+        self.loans.borrow_mut().retain(|loan| loan.strong_count() > 0);
+        self.loans.borrow().first()?.upgrade().map(|body| Arc::clone(&*body))
+    }
+
+    fn deadline(&self) -> Instant {
+        let allowed = match (self.has_asked.get(), self.unsent()) {
+            (false, _) => FIRST_REQUEST,
+            (true, Some(_)) => RESPONSE,
+            (true, None) => IDLE,
+        };
+        self.since.get() + allowed
+    }
+}
+
+pub(super) struct Connections {
+    limit: usize,
+    open: RefCell<Vec<Rc<Slot>>>,
+}
+
+impl Connections {
+    pub fn new(descriptor_limit: u64) -> Self {
+        let limit = descriptor_limit.saturating_sub(32).clamp(1, MOST_CONNECTIONS) as usize;
+        Self { limit, open: RefCell::default() }
+    }
+
+    /// A place for a newcomer. Were newcomers turned away, whoever had filled the places would keep every scraper out.
+    fn admit(&self) -> Rc<Slot> {
+        if let Some(victim) = self.victim() {
+            self.close(&victim);
+        }
+        let since = Cell::new(Instant::now());
+        let slot = Rc::new(Slot { since, has_asked: false.into(), loans: RefCell::default(), evicted: Notify::new() });
+        self.open.borrow_mut().push(Rc::clone(&slot));
+        slot
+    }
+
+    /// If all places are taken, the stalest of the larger kind: those that have made a request, or those that have
+    /// not. A flood of one kind so leaves half of the places to the other.
+    fn victim(&self) -> Option<Rc<Slot>> {
+        let open = self.open.borrow();
+        if open.len() < self.limit {
+            return None;
+        }
+        let most_have_asked = 2 * open.iter().filter(|slot| slot.has_asked.get()).count() > open.len();
+        open.iter().filter(|slot| slot.has_asked.get() == most_have_asked).min_by_key(|slot| slot.since.get()).cloned()
+    }
+
+    fn close(&self, slot: &Rc<Slot>) {
+        self.open.borrow_mut().retain(|open| !Rc::ptr_eq(open, slot));
+        slot.evicted.notify_one();
+    }
+
+    /// `body` for a response on `slot`, without a copy. Past the budget, the readers of the oldest bodies are closed.
+    pub fn lend(&self, slot: &Slot, body: Arc<Body>) -> Bytes {
+        let loan = Arc::new(body);
+        slot.loans.borrow_mut().push(Arc::downgrade(&loan));
+
+        let reading = |slot: &Rc<Slot>| Some((slot.unsent()?, Rc::clone(slot)));
+        let mut readers: Vec<_> = self.open.borrow().iter().filter_map(reading).collect();
+        readers.sort_by_key(|(body, _)| Reverse(body.made));
+        let mut lent = 0;
+        for of_one_body in readers.chunk_by(|(a, _), (b, _)| Arc::ptr_eq(a, b)) {
+            if lent >= MOST_LENT_BYTES {
+                of_one_body.iter().for_each(|(_, slot)| self.close(slot));
+            }
+            lent += of_one_body[0].0.bytes.len();
+        }
+        Bytes::from_owner(Loan(loan))
+    }
+}
+
+/// What is known of the other end of a connection.
+pub(super) struct Client {
+    pub slot: Rc<Slot>,
+    /// The policy under which it was accepted.
+    pub policy: Rc<Policy>,
+    /// It has passed the handshake's verification.
+    pub certificate: Option<CertificateDer<'static>>,
+}
+
+pub(super) async fn accept(listener: TcpListener, state: Rc<State>) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => drop(spawn_local(attend(stream, state.connections.admit(), Rc::clone(&state)))),
+            Err(error) => {
+                tracing::debug!("cannot accept a connection: {error}");
+                sleep(Duration::from_millis(50)).await;
+            }
+        }
+        // Each newcomer gets a turn before the next can push it out.
+        yield_now().await;
+    }
+}
+
+/// Serves a connection until it ends, is evicted or runs out of time.
+async fn attend(stream: TcpStream, slot: Rc<Slot>, state: Rc<State>) {
+    let mut talk = pin!(talk(stream, Rc::clone(&slot), &state));
+    let mut timer = pin!(sleep_until(slot.deadline()));
+    let in_time = poll_fn(|context| {
+        if talk.as_mut().poll(context).is_ready() {
+            return Poll::Ready(());
+        }
+        timer.as_mut().reset(slot.deadline());
+        timer.as_mut().poll(context)
+    });
+    tokio::select! {
+        () = in_time => state.connections.close(&slot),
+        () = slot.evicted.notified() => {}
+    }
+}
+
+async fn talk(stream: TcpStream, slot: Rc<Slot>, state: &State) {
+    // The buffers are boxed, and made only now, so that a connection that says nothing costs next to nothing.
+    if stream.readable().await.is_err() {
+        return;
+    }
+    let mut client = Client { slot, policy: Rc::clone(&state.policy.borrow()), certificate: None };
+    let Some(acceptor) = client.policy.acceptor() else { return Box::pin(answer(stream, client, state)).await };
+    match Box::pin(acceptor.accept_with(stream, |tls| tls.set_buffer_limit(Some(16 << 10)))).await.map(Box::new) {
+        Ok(stream) => {
+            client.certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).cloned();
+            Box::pin(answer(stream, client, state)).await;
+        }
+        // Anyone can cause this at will, so it must not fill the log.
+        Err(error) => tracing::debug!("a TLS handshake failed: {error}"),
+    }
+}
+
+async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, client: Client, state: &State) {
+    let client = &client;
+    let service = service_fn(|request| async move {
+        client.slot.note_request();
+        Ok::<_, Infallible>(routes::respond(&request.into_parts().0, client, state).await)
+    });
+    let mut http = http1::Builder::new();
+    // Without `writev`, each response would copy its body.
+    http.writev(true).half_close(true).max_buf_size(MOST_HEADER_BYTES).max_header_size(MOST_HEADER_BYTES);
+    if let Err(error) = http.header_read_timeout(None).serve_connection(TokioIo::new(stream), service).await {
+        tracing::debug!("a connection failed: {error}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_places(limit: usize) -> Connections {
+        Connections { limit, open: RefCell::default() }
+    }
+
+    fn is_open(connections: &Connections, slot: &Rc<Slot>) -> bool {
+        connections.open.borrow().iter().any(|open| Rc::ptr_eq(open, slot))
+    }
+
+    fn body(length: usize, made_after_ms: u64) -> Arc<Body> {
+        let made = std::time::Instant::now() + Duration::from_millis(made_after_ms);
+        Arc::new(Body { bytes: vec![0; length], made })
+    }
+
+    #[test]
+    fn a_flood_of_silent_connections_leaves_a_scraper_its_place() {
+        let connections = with_places(4);
+        let scraper = connections.admit();
+        scraper.note_request();
+        let silent: Vec<_> = (0..100).map(|_| connections.admit()).collect();
+        assert_eq!(connections.open.borrow().len(), 4);
+        assert!(is_open(&connections, &scraper) && !is_open(&connections, &silent[0]));
+    }
+
+    #[test]
+    fn idle_connections_cannot_keep_newcomers_out() {
+        let connections = with_places(4);
+        (0..4).for_each(|_| connections.admit().note_request());
+        let newcomers = [connections.admit(), connections.admit()];
+        assert!(newcomers.iter().all(|slot| is_open(&connections, slot)));
+    }
+
+    #[test]
+    fn the_time_allowed_follows_what_the_client_is_doing() {
+        let connections = with_places(4);
+        let slot = connections.admit();
+        let allowed = || slot.deadline() - slot.since.get();
+        assert_eq!(allowed(), FIRST_REQUEST);
+        slot.note_request();
+        let response = connections.lend(&slot, body(1, 0));
+        assert_eq!(allowed(), RESPONSE);
+        drop(response);
+        assert_eq!(allowed(), IDLE);
+    }
+
+    #[test]
+    fn past_the_budget_only_those_still_reading_the_oldest_body_are_closed() {
+        let connections = with_places(8);
+        let [done, slow, a, b, c] = std::array::from_fn(|_| connections.admit());
+        let [old, newer, newest] = [0, 1, 2].map(|age| body(MOST_LENT_BYTES / 2, age));
+        drop(connections.lend(&done, Arc::clone(&old)));
+        let _held =
+            [connections.lend(&slow, old), connections.lend(&a, Arc::clone(&newer)), connections.lend(&b, newer)];
+        assert!(is_open(&connections, &slow), "a body counts once, however many read it");
+        let _held = connections.lend(&c, newest);
+        assert_eq!([&done, &slow, &a, &b, &c].map(|slot| is_open(&connections, slot)), [true, false, true, true, true]);
+    }
+}

@@ -1,0 +1,111 @@
+//! The process that faces the network. It has the listeners and the snapshots, and nothing else.
+
+mod bodies;
+mod connections;
+pub mod health;
+pub mod listen;
+mod page;
+mod routes;
+mod usage;
+pub mod web;
+
+use std::cell::RefCell;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
+use tokio::task::{LocalSet, spawn_local};
+
+use crate::sandbox;
+use crate::snapshot::Snapshot;
+use crate::snapshot::wire::{self, Stamped};
+use bodies::Bodies;
+use connections::Connections;
+use web::{Bundle, Policy};
+
+pub use usage::Family;
+
+/// All that the server is given. Every descriptor is non-blocking.
+pub struct Handover {
+    pub listeners: Vec<std::net::TcpListener>,
+    /// From the sampler.
+    pub snapshots: OwnedFd,
+    pub web: Option<Bundle>,
+    /// From the supervisor. The server ends when it closes.
+    pub web_updates: OwnedFd,
+    pub family: Family,
+}
+
+/// What every connection shares.
+struct State {
+    started: Duration,
+    /// The latest snapshot, once there is one.
+    bodies: RefCell<Option<Bodies>>,
+    policy: RefCell<Rc<Policy>>,
+    connections: Connections,
+    usage: usage::Usage,
+}
+
+/// Confines this process, which must have one thread, and serves.
+pub fn run(handover: Handover) -> io::Result<()> {
+    let usage = usage::Usage::open(&handover.family);
+    // It holds keys, so no core dump, and no tracing by the other processes of its user.
+    let _ = nix::sys::prctl::set_dumpable(false);
+    sandbox::warn_of_gaps(&sandbox::confine_server());
+
+    let policy = handover.web.as_ref().map(Policy::new).transpose().map_err(io::Error::other)?;
+    let state = Rc::new(State {
+        started: health::now(),
+        bodies: RefCell::default(),
+        policy: RefCell::new(Rc::new(policy.unwrap_or_default())),
+        connections: Connections::new(handover.family.descriptor_limit),
+        usage,
+    });
+    // The one blocking thread checks passwords.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).build()?;
+    LocalSet::new().block_on(&runtime, async {
+        for listener in handover.listeners {
+            spawn_local(connections::accept(tokio::net::TcpListener::from_std(listener)?, Rc::clone(&state)));
+        }
+        tokio::select! {
+            // When the sampler has gone, it is for the supervisor to end the service.
+            Err(error) = follow_sampler(Receiver::from_owned_fd_unchecked(handover.snapshots)?, &state) => Err(error),
+            outcome = follow_supervisor(Receiver::from_owned_fd_unchecked(handover.web_updates)?, &state) => outcome,
+        }
+    })
+}
+
+async fn follow_sampler(mut pipe: Receiver, state: &State) -> io::Result<()> {
+    let (mut message, nothing) = (Vec::new(), Snapshot::default());
+    while read_message(&mut pipe, &mut message).await? {
+        let mut bodies = state.bodies.borrow_mut();
+        let previous = bodies.as_ref().map_or(&nothing, |bodies| &bodies.snapshot);
+        let Stamped { at, snapshot } = wire::decode(&message, previous).map_err(io::Error::other)?;
+        *bodies = Some(Bodies::new(at, snapshot));
+    }
+    Ok(())
+}
+
+async fn follow_supervisor(mut pipe: Receiver, state: &State) -> io::Result<()> {
+    let mut message = Vec::new();
+    while read_message(&mut pipe, &mut message).await? {
+        let bundle = postcard::from_bytes(&message).map_err(io::Error::other)?;
+        state.policy.replace(Rc::new(Policy::new(&bundle).map_err(io::Error::other)?));
+    }
+    Ok(())
+}
+
+/// Reads what an outbox wrote. False if the pipe has closed.
+async fn read_message(pipe: &mut Receiver, message: &mut Vec<u8>) -> io::Result<bool> {
+    let read = async {
+        message.resize(pipe.read_u32_le().await? as usize, 0);
+        pipe.read_exact(message).await
+    };
+    match read.await {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
+        outcome => outcome.map(|_| true),
+    }
+}
