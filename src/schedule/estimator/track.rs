@@ -1,0 +1,124 @@
+//! One event's estimates: a cautious one for each tick that it misses, settled at its next turn.
+
+use super::memory::{Conditions, Memory, Sample};
+use super::{Estimate, Moment, Observation, WHOLE_TICK};
+
+/// How many missed ticks are settled one by one. More are merged with those most like them.
+const STRETCHES: usize = 4;
+
+/// How many standard deviations a first estimate stays below the best guess: a total can be topped up, never lowered.
+const CAUTION: f64 = 0.8;
+
+/// How many turns the record of misses is averaged over.
+const RECORD_TURNS: f64 = 40.0;
+
+/// Memory and interpolation weigh the same when the memory's misses are this multiple of the last rate's.
+const EVEN_RECORD: f64 = 0.9;
+
+/// An excess is taken off later estimates only as far as so many usual ticks can absorb it. The rest would blank them.
+const REPAYMENT_TICKS: f64 = 10.0;
+
+/// How much uncertainty a standard deviation of the memory adds, and how much a miss at the next turn.
+const SPREAD_DOUBT: f64 = 0.5;
+const MISS_DOUBT: f64 = 0.5;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Track {
+    memory: Memory,
+    last: Option<Sample>,
+    /// What was missed since `last`. Unused places have no exposure.
+    gap: [Stretch; STRETCHES],
+    /// The sum of the first estimates for `gap`.
+    advanced: f64,
+    /// What the total holds too much.
+    excess: f64,
+    record: Record,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Stretch {
+    conditions: Conditions,
+    exposure: f64,
+}
+
+/// By how many events two ways of predicting a turn have lately missed it.
+#[derive(Clone, Debug, Default)]
+struct Record {
+    memory: f64,
+    last_rate: f64,
+}
+
+impl Record {
+    fn note(&mut self, memory: f64, last_rate: f64) {
+        self.memory += (memory - self.memory) / RECORD_TURNS;
+        self.last_rate += (last_rate - self.last_rate) / RECORD_TURNS;
+    }
+
+    /// The recalled rate where IPC and load have told the event's rate, and the recent one where they have misled.
+    fn blend(&self, recalled: f64, recent: f64) -> f64 {
+        let odds = if self.memory > 0.0 { (EVEN_RECORD * self.last_rate / self.memory).powi(4) } else { f64::INFINITY };
+        recalled + (recent - recalled) / (1.0 + odds)
+    }
+}
+
+impl Track {
+    /// `None` until the event has a rate.
+    pub fn advance(&mut self, seen: &Observation, moment: &Moment) -> Option<Estimate> {
+        let mut added = Estimate::default();
+        if let Some(rate) = seen.rate(moment.exposure) {
+            let exposure = (moment.exposure - seen.missed(moment.exposure)) as f32;
+            added = self.settle(Sample { conditions: moment.conditions, rate: rate as f32, exposure }, moment);
+        }
+        let last = self.last?;
+        let missed = seen.missed(moment.exposure);
+        if seen.share > WHOLE_TICK {
+            added.count += f64::from(last.rate) * missed;
+        } else if missed > 0.0 {
+            let first = self.estimate(Stretch { conditions: moment.conditions, exposure: missed }, last);
+            added = Estimate { count: added.count + first.count, uncertainty: added.uncertainty + first.uncertainty };
+        }
+        let repaid = self.excess.min(added.count);
+        self.excess -= repaid;
+        Some(Estimate { count: seen.count + (added.count - repaid), ..added })
+    }
+
+    /// The first estimate for a stretch, which joins the gap.
+    fn estimate(&mut self, stretch: Stretch, last: Sample) -> Estimate {
+        let (recall, exposure) = (self.memory.recall(&stretch.conditions), stretch.exposure);
+        let guess = self.record.blend(recall.rate, last.rate.into());
+        let count = (guess - CAUTION * recall.spread).max(recall.lowest) * exposure;
+        self.advanced += count;
+
+        let cost = |old: &Stretch| if old.exposure > 0.0 { old.conditions.distance(&stretch.conditions) } else { 0.0 };
+        if let Some(place) = self.gap.iter_mut().min_by(|a, b| cost(a).total_cmp(&cost(b))) {
+            let larger = if place.exposure > stretch.exposure { *place } else { stretch };
+            *place = Stretch { exposure: place.exposure + stretch.exposure, ..larger };
+        }
+        Estimate { count, uncertainty: SPREAD_DOUBT * recall.spread * exposure }
+    }
+
+    /// Learns from a turn and estimates the gap again, now that both its ends are known. Returns what is still due.
+    fn settle(&mut self, new: Sample, moment: &Moment) -> Estimate {
+        let Some(last) = self.last.replace(new) else {
+            self.memory.learn(new);
+            return Estimate::default();
+        };
+        let (rate, last_rate, exposure) = (f64::from(new.rate), f64::from(last.rate), f64::from(new.exposure));
+        let miss = (self.memory.recall(&new.conditions).rate - rate).abs();
+        self.record.note(miss * exposure, (last_rate - rate).abs() * exposure);
+        self.memory.learn(new);
+
+        let ticks = new.conditions.ticks_from(&last.conditions).max(1.0);
+        let mut due = -std::mem::take(&mut self.advanced) - self.excess;
+        let mut uncertainty = 0.0;
+        for stretch in std::mem::take(&mut self.gap).iter().filter(|stretch| stretch.exposure > 0.0) {
+            let recalled = self.memory.recall(&stretch.conditions).rate;
+            let progress = f64::from(stretch.conditions.ticks_from(&last.conditions) / ticks);
+            let interpolated = last_rate + (rate - last_rate) * progress;
+            due += self.record.blend(recalled, interpolated) * stretch.exposure;
+            uncertainty += MISS_DOUBT * miss * stretch.exposure;
+        }
+        self.excess = (-due).max(0.0).min(REPAYMENT_TICKS * rate * moment.usual_exposure);
+        Estimate { count: due.max(0.0), uncertainty }
+    }
+}
