@@ -1,0 +1,14 @@
+# Laid over compose.yaml, this measures the machine that runs it, with the rights of the default Kubernetes pod.
+services:
+  corescope:
+    command: [serve, --host-root, /host, --state-dir, /var/lib/corescope]
+    user: "0"
+    # Add SYS_ADMIN where perf_event_paranoid is 3 or more.
+    cap_add: [PERFMON, SETUID, SETGID, KILL]
+    volumes:
+      - /sys:/host/sys:ro
+      - /proc:/host/proc:ro
+      - state:/var/lib/corescope
+
+volumes:
+  state:

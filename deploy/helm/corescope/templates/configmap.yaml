@@ -1,0 +1,23 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "corescope.metadata" . | nindent 2 }}
+data:
+  {{- /* Helm reads every number in a values file as a float, and the agent wants 2, not 2.0. */}}
+  corescope.toml: |
+    {{- regexReplaceAll `(?m)^(\s*\w+ = \d+)\.0$` (toToml .Values.config) "${1}" | trim | nindent 4 }}
+  {{- if .Values.tls.secretName }}
+  web.yml: |
+    tls_server_config:
+      cert_file: /etc/corescope-tls/tls.crt
+      key_file: /etc/corescope-tls/tls.key
+      {{- if .Values.tls.clientSecretName }}
+      client_ca_file: /etc/corescope-tls/ca.crt
+      client_auth_type: RequireAndVerifyClientCert
+      {{- end }}
+  {{- else if .Values.tls.clientSecretName }}
+  {{- fail "tls.clientSecretName needs tls.secretName" }}
+  {{- end }}
+  {{- with .Values.configFiles }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}

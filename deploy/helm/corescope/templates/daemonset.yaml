@@ -1,0 +1,158 @@
+{{- $hostPaths := include "corescope.hostPaths" . | fromYaml -}}
+{{- $scheme := ternary "HTTP" "HTTPS" (empty .Values.tls.secretName) -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "corescope.metadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "corescope.selector" . | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: {{ .Values.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- include "corescope.labels" . | nindent 8 }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      annotations:
+        checksum/config: {{ include (print .Template.BasePath "/configmap.yaml") . | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      {{- $placement := pick .Values "priorityClassName" "tolerations" "nodeSelector" "affinity" }}
+      {{- $_ := set $placement "imagePullSecrets" .Values.image.pullSecrets }}
+      {{- $_ := set $placement "securityContext" .Values.podSecurityContext }}
+      {{- range $key, $value := $placement }}
+      {{- if $value }}
+      {{- dict $key $value | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: corescope
+          {{- with .Values.image }}
+          image: {{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+          imagePullPolicy: {{ .pullPolicy }}
+          {{- end }}
+          args:
+            - serve
+            - --config=/etc/corescope/corescope.toml
+            - --listen={{ .Values.listen.address }}:{{ .Values.listen.port }}
+            {{- if .Values.demo }}
+            - --demo
+            {{- else }}
+            - --host-root=/host
+            - --state-dir=/var/lib/corescope
+            {{- end }}
+            {{- if .Values.tls.secretName }}
+            - --web.config.file=/etc/corescope/web.yml
+            {{- end }}
+            {{- with .Values.extraArgs }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- with .Values.extraEnv }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - name: metrics
+              containerPort: {{ .Values.listen.port }}
+          {{- range $probe, $path := dict "livenessProbe" "/healthz" "readinessProbe" "/readyz" }}
+          {{ $probe }}:
+            {{- if $.Values.tls.clientSecretName }}
+            {{- /* The kubelet has no certificate to show. */}}
+            tcpSocket:
+              port: metrics
+            {{- else }}
+            httpGet:
+              path: {{ $path }}
+              port: metrics
+              scheme: {{ $scheme }}
+            {{- end }}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          {{- end }}
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            readOnlyRootFilesystem: true
+            {{- if .Values.demo }}
+            runAsUser: 65534
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+            {{- else if .Values.access.msr }}
+            runAsUser: 0
+            privileged: true
+            {{- else }}
+            # powercap's energy_uj is readable by root alone.
+            runAsUser: 0
+            {{- if not .Values.access.sysAdmin }}
+            allowPrivilegeEscalation: false
+            {{- end }}
+            capabilities:
+              drop: [ALL]
+              # SETUID and SETGID take root away from the HTTP server, and KILL stops it.
+              add: [PERFMON, SETUID, SETGID, KILL{{ if .Values.access.sysAdmin }}, SYS_ADMIN{{ end }}]
+            {{- end }}
+          volumeMounts:
+            - name: config
+              mountPath: /etc/corescope
+              readOnly: true
+            {{- if .Values.tls.secretName }}
+            - name: tls
+              mountPath: /etc/corescope-tls
+              readOnly: true
+            {{- end }}
+            {{- if not .Values.demo }}
+            - name: state
+              mountPath: /var/lib/corescope
+            {{- end }}
+            {{- range $name, $path := $hostPaths }}
+            - name: {{ $name }}
+              mountPath: /host{{ $path }}
+              readOnly: true
+              {{- if semverCompare ">=1.31-0" $.Capabilities.KubeVersion.Version }}
+              recursiveReadOnly: IfPossible
+              {{- end }}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap:
+            name: {{ include "corescope.name" . }}
+        {{- with .Values.tls.secretName }}
+        - name: tls
+          secret:
+            secretName: {{ quote . }}
+            {{- if not $.Values.demo }}
+            defaultMode: 256 # 0400: the server's user cannot read the key from here.
+            {{- end }}
+        {{- end }}
+        {{- if not .Values.demo }}
+        - name: state
+          hostPath:
+            path: {{ quote .Values.stateDir }}
+            type: DirectoryOrCreate
+        {{- end }}
+        {{- range $name, $path := $hostPaths }}
+        - name: {{ $name }}
+          hostPath:
+            path: {{ $path }}
+            type: Directory
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

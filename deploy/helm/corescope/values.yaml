@@ -1,0 +1,100 @@
+image:
+  # Build the Dockerfile, push it where your nodes can pull from, and name it here.
+  repository: corescope
+  tag: "" # The chart's appVersion if empty.
+  digest: "" # sha256:... Beats the tag.
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The agent's configuration file, key for key (config/corescope.toml). A change restarts the pods.
+config:
+  # "core" and "thread" fill the per-core heat maps, for many times the series: see docs/scale.md.
+  levels: [socket]
+  # Keep it no shorter than monitoring.podMonitor.interval, or gauges miss what happens between scrapes.
+  window: 30s
+
+# Files to put beside the configuration, by name: LIKWID groups or event tables that it refers to.
+configFiles: {}
+
+# Serve a simulated CPU, unprivileged and with nothing of the host mounted: for clusters of virtual machines.
+demo: false
+
+access:
+  # Add SYS_ADMIN, which perf needs where perf_event_paranoid is 3 (Debian) or more (Ubuntu), and before Linux 5.8.
+  sysAdmin: false
+  # Read the MSR devices. Only a privileged pod may open them, and the node must have loaded the msr module.
+  msr: false
+
+# The directory on each node where totals outlive the pod.
+stateDir: /var/lib/corescope
+
+listen:
+  address: 0.0.0.0 # "[::]" in an IPv6 cluster.
+  port: 10738
+
+tls:
+  # A Secret with tls.crt, tls.key and ca.crt, as cert-manager writes them. Empty serves plain HTTP.
+  secretName: ""
+  # A name in that certificate. Prometheus scrapes pods by address, so it checks this name instead.
+  serverName: corescope
+  # A Secret with Prometheus's tls.crt and tls.key. If set, clients need a certificate signed by ca.crt above.
+  clientSecretName: ""
+
+networkPolicy:
+  # Allows no egress, and ingress only to the metrics port.
+  enabled: true
+  # Who may connect, as NetworkPolicy peers. Empty is anyone.
+  from: []
+
+monitoring:
+  # The name of your kube-prometheus-stack release. Its Prometheus selects only objects with this `release` label.
+  release: kube-prometheus-stack
+  labels: {}
+  podMonitor:
+    enabled: auto # true, false, or auto: if the cluster has the Prometheus operator's resources.
+    interval: 30s
+    # Applied after the chart's own.
+    relabelings: []
+    metricRelabelings: []
+  rules:
+    enabled: auto
+    disabledAlerts: []
+  dashboards:
+    enabled: true
+    namespace: "" # The release's if empty.
+    # What Grafana's sidecar looks for.
+    labels:
+      grafana_dashboard: "1"
+    annotations: {}
+
+# No CPU limit: a throttled sampler would be late for its ticks.
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+  limits:
+    memory: 256Mi
+
+# An agent that is evicted leaves a hole in the bill.
+priorityClassName: system-node-critical
+tolerations:
+  - operator: Exists
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+
+# Two agents cannot share a node, so an update never surges.
+maxUnavailable: 10%
+
+podLabels: {}
+podAnnotations: {}
+# With SELinux enforcing, add `seLinuxOptions: {type: spc_t}`.
+podSecurityContext:
+  seccompProfile:
+    type: RuntimeDefault
+
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+fullnameOverride: ""

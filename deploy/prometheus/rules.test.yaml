@@ -1,0 +1,267 @@
+# promtool test rules deploy/prometheus/rules.test.yaml
+# In each test of an alert, the node "bad" must fire and every other node must stay quiet.
+rule_files: [rules.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: watts and joules add up over sockets, domains and nodes, and across a counter reset
+    interval: 1m
+    input_series:
+      - {series: 'corescope_socket_energy_joules_total{instance="a",socket="0",domain="package"}', values: 0+6000x120}
+      - {series: 'corescope_socket_energy_joules_total{instance="a",socket="1",domain="package"}', values: 0+3000x120}
+      - {series: 'corescope_socket_energy_joules_total{instance="a",socket="0",domain="dram"}', values: 0+600x120}
+      - series: corescope_socket_energy_joules_total{instance="b",socket="0",domain="package"}
+        values: 0+2400x117 2400+2400x2
+      - {series: 'corescope_tenant_energy_joules_total{instance="a",kind="slurm",tenant="ada"}', values: 0+1200x120}
+      - {series: 'corescope_tenant_energy_joules_total{instance="b",kind="slurm",tenant="ada"}', values: 0+600x120}
+      - {series: 'corescope_tenant_energy_joules_total{instance="b",kind="user",tenant="ada"}', values: 0+60x120}
+    promql_expr_test:
+      - expr: round(instance_domain:corescope_power_watts:rate5m)
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{instance="a",domain="package"}', value: 150}
+          - {labels: '{instance="a",domain="dram"}', value: 10}
+          - {labels: '{instance="b",domain="package"}', value: 40}
+      - expr: round(instance:corescope_power_watts:rate5m)
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{instance="a"}', value: 160}
+          - {labels: '{instance="b"}', value: 40}
+      - expr: round(cluster:corescope_power_watts:rate5m)
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{}', value: 200}
+      - expr: round(tenant:corescope_power_watts:rate5m)
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{kind="slurm",tenant="ada"}', value: 30}
+          - {labels: '{kind="user",tenant="ada"}', value: 1}
+      - expr: round(instance:corescope_energy_joules:increase1h)
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{instance="a"}', value: 576000}
+          - {labels: '{instance="b"}', value: 144000}
+      - expr: round(cluster:corescope_energy_joules:increase1h)
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{}', value: 720000}
+      - expr: round(tenant:corescope_energy_joules:increase1h)
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{kind="slurm",tenant="ada"}', value: 108000}
+          - {labels: '{kind="user",tenant="ada"}', value: 3600}
+
+  - name: a restart is not an outage
+    interval: 1m
+    input_series:
+      - {series: 'up{job="corescope",instance="bad"}', values: 1 0x20}
+      - {series: 'up{job="corescope",instance="restarted"}', values: 1x7 0 0 1x10}
+      - {series: 'up{job="other",instance="other"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: CorescopeDown, eval_time: 4m, exp_alerts: []}
+      - alertname: CorescopeDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: corescope, instance: bad}
+            exp_annotations:
+              summary: Prometheus cannot scrape the agent on bad.
+              runbook: Read the agent's log, then check its listen address, its TLS settings and any network policy.
+
+  - name: the last target goes
+    interval: 1m
+    input_series:
+      - {series: 'up{job="corescope",instance="bad"}', values: 1x20 stale}
+      - {series: 'up{job="other",instance="other"}', values: 1x60}
+    alert_rule_test:
+      - {alertname: CorescopeAbsent, eval_time: 20m, exp_alerts: []}
+      - alertname: CorescopeAbsent
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: corescope}
+            exp_annotations:
+              summary: Prometheus has no target in the job corescope.
+              runbook: Check that the job has this name, and that Prometheus selects the PodMonitor by its release label.
+
+  - name: a frozen sampler is stale, but a wrong clock or a stopped agent is not
+    interval: 1m
+    input_series:
+      - {series: 'corescope_sample_timestamp_seconds{instance="bad"}', values: 0+60x5 300x20}
+      - {series: 'corescope_sample_timestamp_seconds{instance="wrong-clock"}', values: -9000+60x25}
+      - {series: 'corescope_sample_timestamp_seconds{instance="stopped"}', values: 0+60x5 stale}
+    alert_rule_test:
+      - {alertname: CorescopeStale, eval_time: 6m, exp_alerts: []}
+      - alertname: CorescopeStale
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: The agent on bad answers, but its readings have stopped.
+              runbook: Look for hung reads in the agent's log and for CPU lockups in the kernel's, then restart the agent.
+
+  - name: one working source of energy is enough
+    interval: 1m
+    input_series:
+      - {series: 'corescope_source_up{instance="bad",signal="energy",source="perf"}', values: 0x20}
+      - {series: 'corescope_source_up{instance="bad",signal="energy",source="powercap"}', values: 0x20}
+      - {series: 'corescope_source_up{instance="bad",signal="cstate",source="cpuidle"}', values: 1x20}
+      - {series: 'corescope_source_up{instance="fallback",signal="energy",source="perf"}', values: 0x20}
+      - {series: 'corescope_source_up{instance="fallback",signal="energy",source="powercap"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: CorescopeNoEnergySource, eval_time: 10m, exp_alerts: []}
+      - alertname: CorescopeNoEnergySource
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, signal: energy}
+            exp_annotations:
+              summary: Nothing can read energy on bad, so it is missing from bills.
+              runbook: Run corescope doctor there. Virtual machines seldom have meters, so set sources.energy to off on them.
+
+  - name: a signal is lost only if it once worked, has no other source and is not lent
+    interval: 1m
+    input_series:
+      - {series: 'corescope_source_up{instance="bad",signal="frequency",source="perf"}', values: 1x5 0x30}
+      - {series: 'corescope_counters_paused{instance="bad"}', values: 8x35}
+      - {series: 'corescope_source_up{instance="never",signal="counters",source="perf"}', values: 0x35}
+      - {series: 'corescope_source_up{instance="fallback",signal="cstate",source="perf"}', values: 1x5 0x30}
+      - {series: 'corescope_source_up{instance="fallback",signal="cstate",source="cpuidle"}', values: 0x5 1x30}
+      - {series: 'corescope_source_up{instance="lent",signal="counters",source="perf"}', values: 1x5 0x30}
+      - {series: 'corescope_counters_paused{instance="lent"}', values: 0x5 8x30}
+    alert_rule_test:
+      - {alertname: CorescopeSourceLost, eval_time: 10m, exp_alerts: []}
+      - alertname: CorescopeSourceLost
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, signal: frequency}
+            exp_annotations:
+              summary: The frequency signal had a source on bad, and has none now.
+              runbook: Run corescope doctor there. A new kernel, lockdown or perf_event_paranoid is the usual cause.
+
+  - name: a group that takes turns or is lent is not starved
+    interval: 1m
+    input_series:
+      - series: corescope_socket_group_running_seconds_total{instance="bad",socket="0",group="cache"}
+        values: 0+480x5 2400x40
+      - series: corescope_socket_group_running_seconds_total{instance="bad",socket="0",group="ipc"}
+        values: 0+480x45
+      - {series: 'corescope_counters_paused{instance="bad"}', values: 0x45}
+      - series: corescope_socket_group_running_seconds_total{instance="rotating",socket="0",group="cache"}
+        values: 0+20x45
+      - series: corescope_socket_group_running_seconds_total{instance="lent",socket="0",group="cache"}
+        values: 0+480x5 2400x40
+      - {series: 'corescope_counters_paused{instance="lent"}', values: 0x5 8x40}
+    alert_rule_test:
+      - {alertname: CorescopeCountersStarved, eval_time: 10m, exp_alerts: []}
+      - alertname: CorescopeCountersStarved
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, socket: "0", group: cache}
+            exp_annotations:
+              summary: The group cache hardly counts on socket 0 of bad.
+              runbook: Another tool holds the counters. Stop it, set reserve_counters, or lend them with corescope pause.
+
+  - name: tenants must add up to the meters wherever accounting is on
+    interval: 1m
+    input_series:
+      - {series: 'corescope_socket_energy_joules_total{instance="bad"}', values: 0+6000x90}
+      - {series: 'corescope_tenant_energy_joules_total{instance="bad",kind="idle"}', values: 0+4500x90}
+      - {series: 'corescope_socket_energy_joules_total{instance="good"}', values: 0+6000x90}
+      - {series: 'corescope_tenant_energy_joules_total{instance="good",kind="idle"}', values: 0+4500x90}
+      - {series: 'corescope_tenant_energy_joules_total{instance="good",kind="slurm"}', values: 0+1470x90}
+      - {series: 'corescope_socket_energy_joules_total{instance="no-accounting"}', values: 0+6000x90}
+    alert_rule_test:
+      - {alertname: CorescopeBooksUnbalanced, eval_time: 30m, exp_alerts: []}
+      - alertname: CorescopeBooksUnbalanced
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: The tenants of bad are 25% away from its meters.
+              runbook: Check that no relabelling drops or merges tenants' series. If none does, report a bug.
+
+  - name: a short gap in the readings is tolerated
+    interval: 1m
+    input_series:
+      - {series: 'corescope_socket_unmeasured_seconds_total{instance="bad",socket="0"}', values: 0x70 900x10}
+      - {series: 'corescope_socket_unmeasured_seconds_total{instance="rebooted",socket="0"}', values: 0x70 120x10}
+    alert_rule_test:
+      - {alertname: CorescopeEnergyUnmeasured, eval_time: 65m, exp_alerts: []}
+      - alertname: CorescopeEnergyUnmeasured
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: {severity: info, instance: bad, socket: "0"}
+            exp_annotations:
+              summary: Socket 0 of bad went unmeasured for over 5 minutes in an hour.
+              runbook: Expected after a long stop. Otherwise see corescope_read_errors_total. Bills lack this energy.
+
+  - name: only lasting heat is thermal throttling
+    interval: 1m
+    input_series:
+      - {series: 'corescope_socket_throttled_seconds_total{instance="bad",socket="1",cause="thermal"}', values: 0+3x30}
+      - series: corescope_socket_throttled_seconds_total{instance="burst",socket="0",cause="thermal"}
+        values: 0x20 30x10
+      - series: corescope_socket_throttled_seconds_total{instance="capped",socket="0",cause="package_power"}
+        values: 0+30x30
+    alert_rule_test:
+      - {alertname: CorescopeThermalThrottling, eval_time: 10m, exp_alerts: []}
+      - alertname: CorescopeThermalThrottling
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, socket: "1", cause: thermal}
+            exp_annotations:
+              summary: Heat throttles socket 1 of bad.
+              runbook: Compare its temperature with its neighbours', then check fans, inlet air and the heat sink.
+
+  - name: touching the power limit now and then is normal
+    interval: 1m
+    input_series:
+      - series: corescope_socket_throttled_seconds_total{instance="bad",socket="0",cause="package_power"}
+        values: 0+30x30
+      - series: corescope_socket_throttled_seconds_total{instance="turbo",socket="0",cause="package_power"}
+        values: 0+3x30
+      - {series: 'corescope_socket_throttled_seconds_total{instance="hot",socket="0",cause="thermal"}', values: 0+30x30}
+    alert_rule_test:
+      - {alertname: CorescopePowerThrottling, eval_time: 10m, exp_alerts: []}
+      - alertname: CorescopePowerThrottling
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: info, instance: bad, socket: "0", cause: package_power}
+            exp_annotations:
+              summary: The package_power limit throttles socket 0 of bad.
+              runbook: Compare corescope_socket_power_limit_watts with the part's rating, and look for a cap in the BMC.
+
+  - name: a low frequency matters only under load
+    interval: 1m
+    input_series:
+      - {series: 'corescope_socket_busy_frequency_hertz{instance="bad",socket="0"}', values: 1200000000x30}
+      - {series: 'corescope_socket_base_frequency_hertz{instance="bad",socket="0"}', values: 2400000000x30}
+      - {series: 'corescope_socket_busy_ratio{instance="bad",socket="0"}', values: 0.9x30}
+      - {series: 'corescope_socket_busy_frequency_hertz{instance="idle",socket="0"}', values: 1200000000x30}
+      - {series: 'corescope_socket_base_frequency_hertz{instance="idle",socket="0"}', values: 2400000000x30}
+      - {series: 'corescope_socket_busy_ratio{instance="idle",socket="0"}', values: 0.1x30}
+      - {series: 'corescope_socket_busy_frequency_hertz{instance="turbo",socket="0"}', values: 3100000000x30}
+      - {series: 'corescope_socket_base_frequency_hertz{instance="turbo",socket="0"}', values: 2400000000x30}
+      - {series: 'corescope_socket_busy_ratio{instance="turbo",socket="0"}', values: 0.9x30}
+    alert_rule_test:
+      - {alertname: CorescopeBelowBaseFrequency, eval_time: 10m, exp_alerts: []}
+      - alertname: CorescopeBelowBaseFrequency
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, socket: "0"}
+            exp_annotations:
+              summary: Socket 0 of bad is busy, yet runs below its base frequency.
+              runbook: Rule out throttling, then check the cpufreq governor and the firmware's power profile.
+
+  - name: a few system management interrupts are normal
+    interval: 1m
+    input_series:
+      - {series: 'corescope_smi_total{instance="bad"}', values: 0+3000x30}
+      - {series: 'corescope_smi_total{instance="good"}', values: 0+60x30}
+    alert_rule_test:
+      - {alertname: CorescopeSmiStorm, eval_time: 5m, exp_alerts: []}
+      - alertname: CorescopeSmiStorm
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: Firmware interrupts every CPU of bad 50 times a second.
+              runbook: Look for corrected memory errors in the BMC's log, then for power monitoring by the firmware.

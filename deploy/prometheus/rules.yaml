@@ -1,0 +1,128 @@
+# Recording rules and alerts for agents that are scraped as the job "corescope". docs/alerts.md explains each.
+groups:
+  - name: corescope.power
+    rules:
+      - record: instance_domain:corescope_power_watts:rate5m
+        expr: sum without (socket) (rate(corescope_socket_energy_joules_total[5m]))
+      - record: instance:corescope_power_watts:rate5m
+        expr: sum without (domain) (instance_domain:corescope_power_watts:rate5m)
+      - record: cluster:corescope_power_watts:rate5m
+        expr: sum by (cluster) (instance:corescope_power_watts:rate5m)
+      - record: tenant:corescope_power_watts:rate5m
+        expr: sum by (cluster, kind, tenant, namespace) (rate(corescope_tenant_energy_joules_total[5m]))
+
+  # The energy of the last hour. Successive samples overlap, so never add them over time.
+  - name: corescope.energy
+    interval: 2m
+    rules:
+      - record: instance:corescope_energy_joules:increase1h
+        expr: sum without (socket, domain) (increase(corescope_socket_energy_joules_total[1h]))
+      - record: cluster:corescope_energy_joules:increase1h
+        expr: sum by (cluster) (instance:corescope_energy_joules:increase1h)
+      - record: tenant:corescope_energy_joules:increase1h
+        expr: sum by (cluster, kind, tenant, namespace) (increase(corescope_tenant_energy_joules_total[1h]))
+
+  - name: corescope.agent
+    rules:
+      - alert: CorescopeDown
+        expr: up{job="corescope"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus cannot scrape the agent on {{ $labels.instance }}.
+          runbook: Read the agent's log, then check its listen address, its TLS settings and any network policy.
+      - alert: CorescopeAbsent
+        expr: absent(up{job="corescope"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus has no target in the job corescope.
+          runbook: Check that the job has this name, and that Prometheus selects the PodMonitor by its release label.
+      - alert: CorescopeStale
+        # Not the age of the timestamp, which a wrong clock on the node would spoil.
+        expr: changes(corescope_sample_timestamp_seconds[3m]) == 0 and corescope_sample_timestamp_seconds
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent on {{ $labels.instance }} answers, but its readings have stopped.
+          runbook: Look for hung reads in the agent's log and for CPU lockups in the kernel's, then restart the agent.
+      - alert: CorescopeNoEnergySource
+        expr: max without (source) (corescope_source_up{signal="energy"}) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Nothing can read energy on {{ $labels.instance }}, so it is missing from bills.
+          runbook: Run corescope doctor there. Virtual machines seldom have meters, so set sources.energy to off on them.
+      - alert: CorescopeSourceLost
+        expr: |
+          max without (source) (corescope_source_up{signal!="energy"}) == 0
+          and max without (source) (max_over_time(corescope_source_up{signal!="energy"}[6h])) == 1
+          unless on (cluster, instance, signal) label_replace(corescope_counters_paused > 0, "signal", "counters", "", "")
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.signal }} signal had a source on {{ $labels.instance }}, and has none now.
+          runbook: Run corescope doctor there. A new kernel, lockdown or perf_event_paranoid is the usual cause.
+      - alert: CorescopeCountersStarved
+        expr: |
+          rate(corescope_socket_group_running_seconds_total[10m]) < 0.01
+          unless on (cluster, instance) max_over_time(corescope_counters_paused[10m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The group {{ $labels.group }} hardly counts on socket {{ $labels.socket }} of {{ $labels.instance }}.
+          runbook: Another tool holds the counters. Stop it, set reserve_counters, or lend them with corescope pause.
+
+  - name: corescope.books
+    rules:
+      - alert: CorescopeBooksUnbalanced
+        expr: |
+          abs(
+            sum by (cluster, instance) (rate(corescope_tenant_energy_joules_total[30m]))
+            / sum by (cluster, instance) (rate(corescope_socket_energy_joules_total[30m]))
+            - 1
+          ) > 0.02
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The tenants of {{ $labels.instance }} are {{ $value | humanizePercentage }} away from its meters.
+          runbook: Check that no relabelling drops or merges tenants' series. If none does, report a bug.
+      - alert: CorescopeEnergyUnmeasured
+        expr: increase(corescope_socket_unmeasured_seconds_total[1h]) > 300
+        labels: {severity: info}
+        annotations:
+          summary: Socket {{ $labels.socket }} of {{ $labels.instance }} went unmeasured for over 5 minutes in an hour.
+          runbook: Expected after a long stop. Otherwise see corescope_read_errors_total. Bills lack this energy.
+
+  - name: corescope.hardware
+    rules:
+      - alert: CorescopeThermalThrottling
+        expr: rate(corescope_socket_throttled_seconds_total{cause="thermal"}[5m]) > 0.01
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Heat throttles socket {{ $labels.socket }} of {{ $labels.instance }}.
+          runbook: Compare its temperature with its neighbours', then check fans, inlet air and the heat sink.
+      - alert: CorescopePowerThrottling
+        expr: rate(corescope_socket_throttled_seconds_total{cause=~"package_power|dram_power"}[5m]) > 0.1
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: The {{ $labels.cause }} limit throttles socket {{ $labels.socket }} of {{ $labels.instance }}.
+          runbook: Compare corescope_socket_power_limit_watts with the part's rating, and look for a cap in the BMC.
+      - alert: CorescopeBelowBaseFrequency
+        expr: |
+          avg_over_time(corescope_socket_busy_frequency_hertz[5m]) < 0.9 * corescope_socket_base_frequency_hertz
+          and avg_over_time(corescope_socket_busy_ratio[5m]) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Socket {{ $labels.socket }} of {{ $labels.instance }} is busy, yet runs below its base frequency.
+          runbook: Rule out throttling, then check the cpufreq governor and the firmware's power profile.
+      - alert: CorescopeSmiStorm
+        expr: rate(corescope_smi_total[5m]) > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Firmware interrupts every CPU of {{ $labels.instance }} {{ $value | humanize }} times a second.
+          runbook: Look for corrected memory errors in the BMC's log, then for power monitoring by the firmware.
