@@ -1,0 +1,197 @@
+#!/usr/bin/env python3
+"""A real kube-apiserver admits the Helm chart and the plain manifests. No kubelet runs, and so no pod."""
+
+import json
+import os
+import secrets
+import subprocess
+import tempfile
+import tomllib
+from pathlib import Path
+
+import bed
+import tools
+
+yaml = tools.python_module("yaml", "pyyaml")
+CHART = bed.ROOT / "deploy/helm/corescope"
+MANIFESTS = bed.ROOT / "deploy/kubernetes"
+CONFIG = {
+    "reserve_counters": 1,
+    "groups": ["ipc", "mine"],
+    "levels_for": {"frequency": ["core", "socket"]},
+    "group": {"mine": {"events": ["cpu/event=0xc4,name=taken/"], "metrics": {"share": "taken / 2.0"}}},
+    "accounting": {"idle_watts": 42.5, "max_workloads": 500},
+}
+VALUES = {
+    "default": {},
+    "sys-admin": {"access": {"sysAdmin": True}},
+    "msr": {"access": {"msr": True}},
+    "tls": {"tls": {"secretName": "server"}},
+    "mutual-tls": {"tls": {"secretName": "server", "clientSecretName": "client"}},
+    "demo": {"demo": True},
+    "tuned": {
+        "config": CONFIG,
+        "configFiles": {"L2.txt": "SHORT L2\n"},
+        "image": {"digest": "sha256:" + "0" * 64, "pullSecrets": [{"name": "pull"}]},
+        "listen": {"address": "[::]", "port": 9999},
+        "maxUnavailable": 2,
+        "networkPolicy": {"from": [{"namespaceSelector": {"matchLabels": {"team": "monitoring"}}}]},
+        "monitoring": {"release": "1", "rules": {"disabledAlerts": ["CorescopeAbsent"]}},
+        "podLabels": {"team": "power"},
+        "extraEnv": [{"name": "TZ", "value": "UTC"}],
+    },
+}
+MISTAKES = {
+    "levls": {"config": {"levls": ["socket"]}},
+    "levels": {"config": {"levels": ["sockets"]}},
+    "msr": {"access": {"msr": "yes"}},
+    "secretName": {"tls": {"clientSecretName": "client"}},
+    "CorescopeDwon": {"monitoring": {"rules": {"disabledAlerts": ["CorescopeDwon"]}}},
+}
+
+
+class Etcd(bed.Server):
+    ready_path = "/health"
+
+    def __init__(self):
+        super().__init__()
+        self.command = ["etcd", f"--data-dir={self.folder}/data", f"--listen-client-urls={self.url}"]
+        self.command += [f"--advertise-client-urls={self.url}", f"--listen-peer-urls=http://127.0.0.1:{bed.free_port()}"]
+
+
+class ApiServer(bed.Server):
+    """kubectl and helm talk to it from the moment that it is made."""
+
+    def __init__(self, etcd):
+        super().__init__()
+        url, token, key = f"https://{self.address}", secrets.token_hex(), self.folder / "accounts.key"
+        bed.run("openssl", "genrsa", "-out", key, "2048")
+        (self.folder / "tokens").write_text(f"{token},admin,1,system:masters\n")
+        self.command = f"""
+            kube-apiserver --etcd-servers={etcd.url} --bind-address=127.0.0.1 --advertise-address=127.0.0.1
+            --secure-port={self.address.split(":")[1]} --endpoint-reconciler-type=none --cert-dir={self.folder}
+            --token-auth-file={self.folder}/tokens --authorization-mode=RBAC --allow-privileged
+            --service-cluster-ip-range=10.0.0.0/24 --service-account-issuer={url}
+            --service-account-key-file={key} --service-account-signing-key-file={key}""".split()
+        client = {
+            "clusters": [{"name": "bed", "cluster": {"server": url, "certificate-authority": "apiserver.crt"}}],
+            "users": [{"name": "bed", "user": {"token": token}}],
+            "contexts": [{"name": "bed", "context": {"cluster": "bed", "user": "bed"}}],
+            "current-context": "bed",
+        }
+        (self.folder / "client").write_text(json.dumps(client))
+        os.environ.update(KUBECONFIG=f"{self.folder}/client", KUBECACHEDIR=f"{self.folder}/cache")
+
+    def is_ready(self):
+        return subprocess.run(["kubectl", "get", "--raw", "/readyz"], capture_output=True).returncode == 0
+
+
+def apply(documents, *flags):
+    bed.run("kubectl", "apply", "--validate=strict", *flags, "-f", "-", input=yaml.safe_dump_all(documents))
+
+
+def install(name, values):
+    """The release's objects, by kind."""
+    bed.run("helm", "install", name, CHART, "-n", "corescope", "-f", "-", input=json.dumps(values))
+    documents = list(filter(None, yaml.safe_load_all(bed.run("helm", "get", "manifest", name, "-n", "corescope"))))
+    kinds = {}
+    for document in documents:
+        kinds.setdefault(document["kind"], []).append(document)
+    # The checks on a pod are stricter than those on a DaemonSet's template.
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": "corescope"}}
+    apply([*documents, pod | {"spec": template(kinds)["spec"]}], "--dry-run=server")
+    return kinds
+
+
+def template(release):
+    return release["DaemonSet"][0]["spec"]["template"]
+
+
+def add_operator_resources():
+    """Stand-ins that take any content. The content is checked against the operator's types instead."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    for kind in ("PodMonitor", "PrometheusRule"):
+        group, plural = "monitoring.coreos.com", f"{kind.lower()}s"
+        spec = {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}}
+        spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+        head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+        apply([head | {"metadata": {"name": f"{plural}.{group}"}, "spec": spec}])
+    bed.run("kubectl", "wait", "--for=condition=established", "crd", "--all")
+
+
+def check_default_pod_is_confined(release):
+    pod = template(release)["spec"]
+    (container,) = pod["containers"]
+    security = container["securityContext"]
+    assert security["capabilities"] == {"drop": ["ALL"], "add": ["PERFMON", "SETUID", "SETGID", "KILL"]}
+    assert not security.get("privileged") and not security["allowPrivilegeEscalation"]
+    assert not {"hostPID", "hostNetwork", "hostIPC"} & pod.keys() and not pod["automountServiceAccountToken"]
+    assert [mount["name"] for mount in container["volumeMounts"] if not mount.get("readOnly")] == ["state"]
+
+
+def check_configuration_reaches_the_agent(tuned, folder):
+    text = next(each["data"]["corescope.toml"] for each in tuned["ConfigMap"] if "corescope.toml" in each["data"])
+    assert tomllib.loads(text) == CONFIG | {"levels": ["socket"], "window": "30s"}, text
+    (folder / "corescope.toml").write_text(text)
+    bed.run(bed.binary(), "check", "--demo", "--config", folder / "corescope.toml")
+
+    def checksum(values):
+        text = bed.run("helm", "template", CHART, "-s", "templates/daemonset.yaml", "-f", "-", input=json.dumps(values))
+        return yaml.safe_load(text)["spec"]["template"]["metadata"]["annotations"]["checksum/config"]
+
+    assert checksum({}) == checksum({"maxUnavailable": 2}) != checksum({"config": {"interval": "2s"}})
+
+
+def check_monitoring(releases):
+    default, tuned = releases["default"], releases["tuned"]
+    rules = yaml.safe_load((bed.ROOT / "deploy/prometheus/rules.yaml").read_text())
+    assert default["PrometheusRule"][0]["spec"] == rules
+    assert "CorescopeAbsent" not in str(tuned["PrometheusRule"]) and "CorescopeDown" in str(tuned["PrometheusRule"])
+    for kind in ("PodMonitor", "PrometheusRule"):
+        assert default[kind][0]["metadata"]["labels"]["release"] == "kube-prometheus-stack"
+
+    sidecar = [each["data"] for each in default["ConfigMap"] if each["metadata"]["labels"].get("grafana_dashboard")]
+    shipped = {name: json.loads(text) for data in sidecar for name, text in data.items()}
+    assert shipped == {f"corescope-{p.name}": json.loads(p.read_text()) for p in bed.ROOT.glob("dashboards/*.json")}
+
+    module = "@kubernetes-models/prometheus-operator/monitoring.coreos.com/v1"
+    kinds = ("PodMonitor", "PrometheusRule")
+    specs = [(f"I{kind}['spec']", release[kind][0]["spec"]) for release in releases.values() for kind in kinds]
+    tools.check_types("operator", {f"{{I{kind}}}": f"{module}/{kind}" for kind in kinds}, specs)
+
+
+def check_mistakes_are_named():
+    for word, values in MISTAKES.items():
+        command = ["helm", "template", CHART, "--api-versions", "monitoring.coreos.com/v1", "-f", "-"]
+        done = subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+        assert done.returncode != 0 and word in done.stderr, (values, done.stderr)
+
+
+def main():
+    bed.binary()
+    bed.need("openssl")
+    tools.use_kubernetes()
+    with tempfile.TemporaryDirectory() as scratch, Etcd() as etcd, ApiServer(etcd):
+        folder = Path(scratch)
+        bed.run("helm", "lint", "--strict", CHART)
+        check_mistakes_are_named()
+        bed.run(MANIFESTS / "generate.sh", folder)
+        for name in ("corescope.yaml", "monitoring.yaml"):
+            assert (folder / name).read_text() == (MANIFESTS / name).read_text(), "run deploy/kubernetes/generate.sh"
+
+        bed.run("kubectl", "apply", "--validate=strict", "-f", MANIFESTS / "corescope.yaml")
+        bed.run("kubectl", "create", "serviceaccount", "default", "-n", "corescope")
+        assert "PodMonitor" not in install("no-operator", {})
+        add_operator_resources()
+        bed.run("kubectl", "apply", "--validate=strict", "-f", MANIFESTS / "monitoring.yaml")
+
+        releases = {name: install(name, values) for name, values in VALUES.items()}
+        check_default_pod_is_confined(releases["default"])
+        assert template(releases["msr"])["spec"]["containers"][0]["securityContext"]["privileged"]
+        check_monitoring(releases)
+        check_configuration_reaches_the_agent(releases["tuned"], folder)
+        print(f"admitted: the plain manifests, and the chart with {', '.join(releases)} values")
+
+
+if __name__ == "__main__":
+    main()
