@@ -123,6 +123,7 @@ spec:
             readOnlyRootFilesystem: true
             # powercap's energy_uj is readable by root alone.
             runAsUser: 0
+            runAsGroup: 0
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]

@@ -87,16 +87,19 @@ spec:
             readOnlyRootFilesystem: true
             {{- if .Values.demo }}
             runAsUser: 65534
+            runAsGroup: 65534
             runAsNonRoot: true
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
             {{- else if .Values.access.msr }}
             runAsUser: 0
+            runAsGroup: 0
             privileged: true
             {{- else }}
             # powercap's energy_uj is readable by root alone.
             runAsUser: 0
+            runAsGroup: 0
             {{- if not .Values.access.sysAdmin }}
             allowPrivilegeEscalation: false
             {{- end }}
