@@ -88,7 +88,7 @@ def fleet() -> Json:
         Q(throttled, "Throttled", "percentunit"),
         Q(f"max by ({node}) (@socket_temperature_celsius)", "Temperature", "celsius"),
     ]
-    unmetered = f'count(@build_info unless on ({node}) {ENERGY}) or 0 * count(@build_info)'
+    unmetered = f"count(@build_info unless on ({node}) {ENERGY}) or 0 * count(@build_info)"
     return dashboard(
         "fleet", "Fleet", "6h", [CLUSTER],
         (4, [
@@ -125,7 +125,9 @@ def per_core(query: str) -> Q:
 
 def node() -> Json:
     asleep = "@socket_core_cstate_seconds_total"
-    residency = f"{rate(asleep, 'socket, state')} / on (socket) group_left {rate('@socket_core_seconds_total', 'socket')}"
+    residency = (
+        f"{rate(asleep, 'socket, state')} / on (socket) group_left {rate('@socket_core_seconds_total', 'socket')}"
+    )
     deep = rate('@core_cstate_seconds_total{state!="c1"}', "socket, core")
     no_cstates = "This CPU has no residency counters: see the idle states that the kernel asked for"
     state, domain = f"{SOCKET} {{{{state}}}}", f"{SOCKET} {{{{domain}}}}"

@@ -56,7 +56,10 @@ class Etcd(bed.Server):
     def __init__(self):
         super().__init__()
         self.command = ["etcd", f"--data-dir={self.folder}/data", f"--listen-client-urls={self.url}"]
-        self.command += [f"--advertise-client-urls={self.url}", f"--listen-peer-urls=http://127.0.0.1:{bed.free_port()}"]
+        self.command += [
+            f"--advertise-client-urls={self.url}",
+            f"--listen-peer-urls=http://127.0.0.1:{bed.free_port()}",
+        ]
 
 
 class ApiServer(bed.Server):

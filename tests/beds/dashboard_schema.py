@@ -45,7 +45,9 @@ def check_types(boards, panels):
     for panel in panels:
         values.append((f"Partial<{PANELS[panel['type']]}.Options>", panel["options"]))
         if custom := panel.get("fieldConfig", {}).get("defaults", {}).get("custom"):
-            values.append(("GraphFieldConfig" if panel["type"] == "timeseries" else "StatusHistory.FieldConfig", custom))
+            values.append(
+                ("GraphFieldConfig" if panel["type"] == "timeseries" else "StatusHistory.FieldConfig", custom)
+            )
     tools.check_types("dashboards", imports, values)
 
 

@@ -4,6 +4,8 @@ import importlib
 import json
 import os
 import shutil
+import subprocess
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -55,8 +57,27 @@ def check_types(name: str, imports: Mapping[str, str], values: list[tuple[str, o
     lines = [f"import type {clause} from '{module}';" for clause, module in imports.items()]
     # JSON spells an enum's member by its value, which TypeScript would not accept for the enum itself.
     lines += ["type Plain<T> = T extends string ? `${T}` : T extends object ? {[K in keyof T]: Plain<T[K]>} : T;"]
-    lines += [f"export const v{n}: Plain<{of}> = {json.dumps(value, indent=1)};" for n, (of, value) in enumerate(values)]
+    lines += [
+        f"export const v{n}: Plain<{of}> = {json.dumps(value, indent=1)};" for n, (of, value) in enumerate(values)
+    ]
     folder = node_project()
     (folder / f"{name}.ts").write_text("\n".join(lines))
     flags = "--noEmit --strict --skipLibCheck --module esnext --moduleResolution bundler --target es2022".split()
     bed.run(folder / "node_modules/.bin/tsc", *flags, f"{name}.ts", cwd=folder)
+
+
+def boot(files: Path, programs: list[str], script: str, as_init: bool = False) -> None:
+    """Runs `script` in the guest of guest.sh, which also gets the tree `files` and this machine's `programs`."""
+    driver = """
+        source "$1/tests/beds/guest.sh"
+        guest_prepare
+        cp -a "$2/." "$GUEST_ROOT"
+        for program in "${@:4}"; do guest_install "$program"; done
+        printf %s "$3" >"$GUEST_WORK/script"
+        guest_boot "$GUEST_WORK/script"
+    """
+    files.chmod(0o755)
+    settings = bed.environment() | {"GUEST_SMP": "2", "GUEST_PID1": str(int(as_init))}
+    command = ["bash", "-ec", driver, "boot", str(bed.ROOT), str(files), script, *programs]
+    if status := subprocess.run(command, env=settings).returncode:
+        sys.exit(status)
