@@ -172,7 +172,7 @@ def node() -> Json:
         (8, [
             graph("Frequency", "hertz", clocks, NO_FREQUENCY),
             graph("Time throttled", "percentunit", [throttled], NO_THROTTLING),
-            graph("System management interrupts", "ops", [Q(rate("@smi_total"), "SMI")], "This CPU does not count them"),
+            graph("System management interrupts", "ops", [Q(rate("@smi_total"), "SMI")], "Not counted here"),
         ]),
         (8, [
             graph("Package C-states", "percentunit", [Q(rate("@socket_cstate_seconds_total", "socket, state"), state)],

@@ -43,7 +43,7 @@ def stat(title: str, unit: str, query: Query, absent: str, about: str = "") -> J
 
 
 def graph(title: str, unit: str, queries: Sequence[Query], absent: str, about: str = "", stack: bool = False) -> Json:
-    style = {"fillOpacity": 60 if stack else 0, "showPoints": "never"}
+    style: Json = {"fillOpacity": 60 if stack else 0, "showPoints": "never"}
     style["stacking"] = {"mode": "normal" if stack else "none", "group": "A"}
     panel = _panel("timeseries", title, about, queries, absent, unit=unit, min=0, custom=style)
     legend = {"showLegend": True, "displayMode": "list", "placement": "bottom", "calcs": []}

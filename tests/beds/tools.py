@@ -62,7 +62,7 @@ def check_types(name: str, imports: Mapping[str, str], values: list[tuple[str, o
     ]
     folder = node_project()
     (folder / f"{name}.ts").write_text("\n".join(lines))
-    flags = "--noEmit --strict --skipLibCheck --module esnext --moduleResolution bundler --target es2022".split()
+    flags = ["--noEmit", "--strict", "--skipLibCheck", "--module", "preserve", "--target", "es2022"]
     bed.run(folder / "node_modules/.bin/tsc", *flags, f"{name}.ts", cwd=folder)
 
 
