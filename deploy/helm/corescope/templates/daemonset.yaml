@@ -66,16 +66,10 @@ spec:
               containerPort: {{ .Values.listen.port }}
           {{- range $probe, $path := dict "livenessProbe" "/healthz" "readinessProbe" "/readyz" }}
           {{ $probe }}:
-            {{- if $.Values.tls.clientSecretName }}
-            {{- /* The kubelet has no certificate to show. */}}
-            tcpSocket:
-              port: metrics
-            {{- else }}
             httpGet:
               path: {{ $path }}
               port: metrics
               scheme: {{ $scheme }}
-            {{- end }}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
