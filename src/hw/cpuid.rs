@@ -73,3 +73,6 @@ fn from_instruction(cpu: CpuId, leaves: &[(u32, u32)]) -> io::Result<Vec<[u32; 4
 fn from_instruction(_cpu: CpuId, _leaves: &[(u32, u32)]) -> io::Result<Vec<[u32; 4]>> {
     Err(io::ErrorKind::Unsupported.into())
 }
+
+#[cfg(test)]
+mod tests;

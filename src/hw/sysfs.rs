@@ -119,3 +119,6 @@ fn core_types(host: &dyn Host) -> BTreeMap<CpuId, CoreType> {
     let cpus = |pmu| list(host, &format!("sys/devices/cpu_{pmu}/cpus")).unwrap_or_default();
     pmus.into_iter().flat_map(|(pmu, core_type)| cpus(pmu).into_iter().map(move |cpu| (cpu, core_type))).collect()
 }
+
+#[cfg(test)]
+mod tests;

@@ -218,3 +218,8 @@ pub struct Platform {
     /// Each CPU's AMD node, which is the scope of the Data Fabric and memory controller counters.
     pub amd_node_of: BTreeMap<CpuId, u32>,
 }
+
+#[cfg(test)]
+mod manual;
+#[cfg(test)]
+mod tests;
