@@ -11,6 +11,8 @@ pub mod cli;
 
 pub mod config;
 
+pub mod doctor;
+
 pub mod events;
 
 pub mod exposition;

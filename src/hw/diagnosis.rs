@@ -3,8 +3,10 @@
 use std::fmt;
 use std::io;
 
+use caps::Capability::{CAP_PERFMON, CAP_SYS_ADMIN, CAP_SYS_RAWIO};
 use nix::errno::Errno;
 
+use super::privilege::Privilege;
 use super::{Host, MsrDriver, powercap};
 use crate::topology::CpuId;
 
@@ -42,17 +44,51 @@ pub fn errno(error: &io::Error) -> Errno {
 
 const MORE_DESCRIPTORS: &str = "raise the limit with `ulimit -n` or LimitNOFILE=";
 
+fn in_user_namespace(what: &str) -> Diagnosis {
+    Diagnosis::new(
+        format!("{what} is closed to a user namespace, such as a rootless container"),
+        "start the process or its container as the host's root",
+    )
+}
+
 pub fn msr_open(host: &dyn Host, cpu: CpuId, driver: MsrDriver, errno: Errno) -> Diagnosis {
+    msr_open_as(&Privilege::current(), host, cpu, driver, errno)
+}
+
+fn msr_open_as(me: &Privilege, host: &dyn Host, cpu: CpuId, driver: MsrDriver, errno: Errno) -> Diagnosis {
     let path = host.locate(&driver.path(cpu));
+    let (class, module, load) = match driver {
+        MsrDriver::Kernel => ("sys/class/msr", "msr", "run `modprobe msr`"),
+        MsrDriver::Safe => ("sys/class/msr_safe", "msr-safe", "install msr-safe and run `modprobe msr-safe`"),
+    };
+    let loaded = host.list(class).is_ok();
     match (errno, driver) {
-        (Errno::ENOENT, MsrDriver::Kernel) => Diagnosis::new(format!("{path} does not exist"), "run `modprobe msr`"),
-        (Errno::ENOENT, MsrDriver::Safe) => {
-            Diagnosis::new(format!("{path} does not exist"), "install msr-safe and run `modprobe msr-safe`")
+        (Errno::ENOENT, _) if loaded => Diagnosis::new(
+            format!("{path} does not exist, although the {module} module is loaded"),
+            format!("mount the host's /dev/cpu at {}", host.locate("dev/cpu")),
+        ),
+        (Errno::ENOENT, _) => {
+            Diagnosis::new(format!("{path} does not exist, because the {module} module is not loaded"), load)
         }
-        (Errno::EACCES, _) => Diagnosis::new(format!("{path} may not be opened by this user"), "run as root"),
-        (Errno::EPERM, _) => Diagnosis::new(
-            format!("opening {path} is not permitted"),
-            "grant CAP_SYS_RAWIO, and in a container the device rule `c 202:* rw`",
+        (Errno::EACCES | Errno::EPERM, MsrDriver::Kernel) if me.in_user_namespace => in_user_namespace(&path),
+        (Errno::EACCES, _) if me.uid == 0 => Diagnosis::new(
+            format!("{path} is on a `nodev` mount, or a security module forbids it"),
+            "mount it with `dev`, or allow it in the SELinux or AppArmor policy",
+        ),
+        (Errno::EACCES, MsrDriver::Kernel) => Diagnosis::new(format!("only root may open {path}"), me.become_root()),
+        (Errno::EACCES, MsrDriver::Safe) => Diagnosis::new(
+            format!("this user may not open {path}"),
+            "run `chgrp GROUP /dev/cpu/*/msr_safe /dev/cpu/msr_batch` with a group of this user, then `chmod g+rw`",
+        ),
+        (Errno::EPERM, MsrDriver::Kernel) if !me.has(CAP_SYS_RAWIO) => {
+            Diagnosis::new(format!("opening {path} takes CAP_SYS_RAWIO"), me.grant(CAP_SYS_RAWIO))
+        }
+        (Errno::EPERM, MsrDriver::Kernel) => {
+            Diagnosis::new(format!("the device cgroup forbids {path}"), me.allow_msr_devices())
+        }
+        (Errno::EPERM, MsrDriver::Safe) => Diagnosis::new(
+            format!("the device cgroup forbids {path}"),
+            "allow the major numbers that `grep msr_ /proc/devices` shows",
         ),
         (Errno::EMFILE, _) => Diagnosis::new(format!("no descriptor is left for {path}"), MORE_DESCRIPTORS),
         _ => Diagnosis::plain(format!("cannot open {path}: {}", errno.desc())),
@@ -69,35 +105,77 @@ pub fn msr_read(cpu: CpuId, register: u32, errno: Errno) -> Diagnosis {
     }
 }
 
+/// The kernel's lockdown mode, if it says.
+pub fn lockdown(host: &dyn Host) -> Option<String> {
+    if let Ok(modes) = host.read("sys/kernel/security/lockdown") {
+        return Some(modes.split_once('[')?.1.split_once(']')?.0.to_owned());
+    }
+    // A container seldom has securityfs.
+    let line = host.read("proc/cmdline").ok()?;
+    line.split_whitespace().rev().find_map(|word| word.strip_prefix("lockdown=")).map(str::to_owned)
+}
+
+pub const ALLOW_WRITES: &str = "sys/module/msr/parameters/allow_writes";
+
+/// What is known to forbid writes through the kernel's msr driver, without trying one: a write taints the kernel.
+pub fn msr_write_barrier(host: &dyn Host) -> Option<Diagnosis> {
+    if let Some(mode) = lockdown(host).filter(|mode| mode != "none") {
+        return Some(Diagnosis::new(
+            format!("kernel lockdown ({mode}) forbids MSR writes"),
+            "use the perf source, or boot without `lockdown=` and without Secure Boot",
+        ));
+    }
+    host.read(ALLOW_WRITES).is_ok_and(|mode| mode == "off").then(|| {
+        Diagnosis::new(
+            "the msr module has allow_writes=off",
+            format!("use the perf source, or run `echo on > /{ALLOW_WRITES}`"),
+        )
+    })
+}
+
 pub fn msr_write(host: &dyn Host, cpu: CpuId, register: u32, errno: Errno) -> Diagnosis {
-    let locked = host.read("sys/kernel/security/lockdown").is_ok_and(|modes| !modes.contains("[none]"));
     match errno {
-        Errno::EPERM if locked => {
-            Diagnosis::new("kernel lockdown forbids MSR writes", "use the perf source, or boot with `lockdown=none`")
-        }
-        Errno::EPERM => Diagnosis::new(
-            "the msr module forbids writes",
-            "use the perf source, or run `echo on > /sys/module/msr/parameters/allow_writes`",
-        ),
+        Errno::EPERM => msr_write_barrier(host).unwrap_or_else(|| {
+            Diagnosis::new("the kernel forbids MSR writes, as it does under lockdown", "use the perf source")
+        }),
         Errno::EACCES => Diagnosis::new(format!("msr-safe does not allow writing {register:#x}"), LOAD_ALLOWLIST),
         _ => Diagnosis::plain(format!("cannot write register {register:#x} of CPU {cpu}: {}", errno.desc())),
     }
 }
 
+pub fn perf_event_paranoid(host: &dyn Host) -> Option<i32> {
+    host.read("proc/sys/kernel/perf_event_paranoid").ok()?.parse().ok()
+}
+
 pub fn perf_open(host: &dyn Host, errno: Errno) -> Diagnosis {
-    let paranoid = host.read("proc/sys/kernel/perf_event_paranoid").ok().and_then(|text| text.parse::<i32>().ok());
+    perf_open_as(&Privilege::current(), perf_event_paranoid(host), errno)
+}
+
+fn perf_open_as(me: &Privilege, paranoid: Option<i32>, errno: Errno) -> Diagnosis {
+    const OPEN_TO_ALL: &str = "run `sysctl kernel.perf_event_paranoid=0`, which opens perf to every user";
     match (errno, paranoid) {
+        (Errno::EACCES, Some(1..)) if me.in_user_namespace => in_user_namespace("counting on a whole CPU"),
+        // Debian and its descendants add this level.
         (Errno::EACCES, Some(level @ 3..)) => Diagnosis::new(
             format!("perf_event_paranoid is {level}, at which CAP_PERFMON is not enough"),
-            "run `sysctl kernel.perf_event_paranoid=2`, or grant CAP_SYS_ADMIN",
+            if me.has(CAP_PERFMON) {
+                format!("run `sysctl kernel.perf_event_paranoid=2`, or {}", me.grant(CAP_SYS_ADMIN))
+            } else {
+                format!("{}; or {OPEN_TO_ALL}", me.grant(CAP_SYS_ADMIN))
+            },
+        ),
+        (Errno::EACCES, None | Some(1..)) if !me.has(CAP_PERFMON) && !me.has(CAP_SYS_ADMIN) => Diagnosis::new(
+            "perf_event_paranoid forbids counting on a whole CPU without CAP_PERFMON",
+            format!("{}; or {OPEN_TO_ALL}", me.grant(CAP_PERFMON)),
         ),
         (Errno::EACCES, _) => Diagnosis::new(
-            "perf_event_paranoid forbids counting on a whole CPU",
-            "grant CAP_PERFMON, or run `sysctl kernel.perf_event_paranoid=0`",
+            "a security module forbids perf_event_open",
+            "allow `perf_event` in the SELinux policy, or `capability perfmon` in the AppArmor profile",
         ),
-        (Errno::EPERM | Errno::ENOSYS, _) => {
-            Diagnosis::new("perf_event_open is filtered", "allow it in the seccomp profile, or grant CAP_PERFMON")
-        }
+        (Errno::EPERM | Errno::ENOSYS, _) => Diagnosis::new(
+            "perf_event_open is filtered",
+            format!("allow it in the seccomp profile or `SystemCallFilter=`; or {}", me.grant(CAP_PERFMON)),
+        ),
         (Errno::EMFILE, _) => Diagnosis::new("no descriptor is left for perf events", MORE_DESCRIPTORS),
         _ => Diagnosis::plain(format!("perf_event_open fails: {}", errno.desc())),
     }
@@ -116,7 +194,10 @@ pub fn no_pmu(name: &str, module: Option<&str>, guest: bool) -> Diagnosis {
 pub fn no_powercap_zones(host: &dyn Host, guest: bool) -> Diagnosis {
     let class = host.locate(powercap::CLASS);
     if host.list(powercap::CLASS).is_ok_and(|names| names.iter().any(|name| name.starts_with("intel-rapl:"))) {
-        Diagnosis::new(format!("the links in {class} dangle"), "mount all of the host's /sys under --host-root")
+        Diagnosis::new(
+            format!("the links in {class} dangle, as they do where a container runtime masks their targets"),
+            "mount all of the host's /sys, as in `-v /sys:/host/sys:ro`, and pass `--host-root /host`",
+        )
     } else if guest {
         Diagnosis::plain(format!("{class} has no RAPL zone, because the hypervisor gives this guest no energy meter"))
     } else {
@@ -127,8 +208,79 @@ pub fn no_powercap_zones(host: &dyn Host, guest: bool) -> Diagnosis {
 pub fn file(host: &dyn Host, path: &str, errno: Errno) -> Diagnosis {
     let path = host.locate(path);
     match errno {
-        Errno::EACCES => Diagnosis::new(format!("only root may read {path}"), "run as root"),
+        Errno::EACCES => match Privilege::current() {
+            me if me.in_user_namespace => in_user_namespace(&path),
+            Privilege { uid: 0, .. } => Diagnosis::new(
+                format!("a security module forbids reading {path}"),
+                "allow it in the SELinux or AppArmor policy",
+            ),
+            me => Diagnosis::new(format!("only root may read {path}"), me.become_root()),
+        },
         Errno::EMFILE => Diagnosis::new(format!("no descriptor is left for {path}"), MORE_DESCRIPTORS),
         _ => Diagnosis::plain(format!("cannot read {path}: {}", errno.desc())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use caps::Capability;
+
+    use super::*;
+    use crate::hw::linux::tests::tree;
+    use crate::hw::privilege::Launcher;
+
+    fn process(uid: u32, capabilities: &[Capability], launcher: Launcher) -> Privilege {
+        Privilege { uid, capabilities: capabilities.iter().copied().collect(), in_user_namespace: false, launcher }
+    }
+
+    #[track_caller]
+    fn assert_says(diagnosis: Diagnosis, cause: &str, remedy: &str) {
+        assert!(diagnosis.cause.contains(cause) && diagnosis.remedy.iter().any(|r| r.contains(remedy)), "{diagnosis}");
+    }
+
+    #[test]
+    fn one_errno_from_the_msr_device_has_several_causes() {
+        let (_root, host) = tree([]);
+        let open = |me: &Privilege, errno| msr_open_as(me, &host, CpuId(0), MsrDriver::Kernel, errno);
+        let (plain, capable) = (process(0, &[], Launcher::Container), process(0, &[CAP_SYS_RAWIO], Launcher::Systemd));
+        assert_says(open(&plain, Errno::EPERM), "takes CAP_SYS_RAWIO", "--cap-add SYS_RAWIO");
+        assert_says(open(&capable, Errno::EPERM), "device cgroup", "DeviceAllow=char-cpu/msr");
+        assert_says(open(&capable, Errno::EACCES), "nodev", "`dev`");
+        assert_says(open(&process(1000, &[], Launcher::Shell), Errno::EACCES), "only root", "sudo");
+        let rootless = Privilege { in_user_namespace: true, ..capable };
+        assert_says(open(&rootless, Errno::EPERM), "user namespace", "host's root");
+    }
+
+    #[test]
+    fn a_missing_device_is_a_missing_mount_if_the_module_is_loaded() {
+        let (_root, host) = tree([("sys/class/msr/msr0".to_owned(), "")]);
+        assert_says(
+            msr_open(&host, CpuId(0), MsrDriver::Kernel, Errno::ENOENT),
+            "is loaded",
+            "mount the host's /dev/cpu",
+        );
+        assert_says(msr_open(&host, CpuId(0), MsrDriver::Safe, Errno::ENOENT), "not loaded", "modprobe msr-safe");
+    }
+
+    #[test]
+    fn the_remedy_for_perf_depends_on_the_level_and_on_what_is_held() {
+        let denied =
+            |held: &[_], level| perf_open_as(&process(0, held, Launcher::Kubernetes), Some(level), Errno::EACCES);
+        assert_says(denied(&[CAP_PERFMON], 3), "CAP_PERFMON is not enough", "perf_event_paranoid=2");
+        assert_says(denied(&[], 4), "is 4", "[SYS_ADMIN]");
+        assert_says(denied(&[], 2), "without CAP_PERFMON", "[PERFMON]");
+        assert_says(denied(&[CAP_PERFMON], 2), "security module", "SELinux");
+        assert_says(denied(&[], 0), "security module", "SELinux");
+    }
+
+    #[test]
+    fn barriers_to_writing_are_found_without_writing() {
+        let barrier = |path: &str, text| msr_write_barrier(&tree([(path.to_owned(), text)]).1).map(|found| found.cause);
+        let locked = Some("kernel lockdown (integrity) forbids MSR writes".to_owned());
+        assert_eq!(barrier("sys/kernel/security/lockdown", "none [integrity] confidentiality"), locked);
+        assert_eq!(barrier("proc/cmdline", "ro lockdown=integrity quiet"), locked);
+        assert_eq!(barrier("sys/kernel/security/lockdown", "[none] integrity confidentiality"), None);
+        assert_eq!(barrier(ALLOW_WRITES, "off").unwrap(), "the msr module has allow_writes=off");
+        assert_eq!(barrier(ALLOW_WRITES, "default"), None);
     }
 }

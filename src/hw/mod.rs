@@ -18,6 +18,8 @@ pub mod sensors;
 
 pub mod pinned;
 
+pub mod privilege;
+
 pub mod sysfs;
 
 use std::io;
