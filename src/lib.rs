@@ -37,6 +37,8 @@ pub mod schedule;
 
 pub mod server;
 
+pub mod simulation;
+
 pub mod snapshot;
 
 pub mod supervisor;

@@ -16,6 +16,8 @@ pub struct Machine {
     /// CPUs that get no access at all.
     pub excluded: BTreeSet<CpuId>,
     pub platform: Platform,
+    /// Its readings are made up.
+    pub simulated: bool,
 }
 
 impl Machine {
@@ -27,6 +29,6 @@ impl Machine {
             ExcludeCpus::Listed(cpus) => cpus.clone(),
         };
         let platform = hw::cpuid::identify(&*host, &topology, &excluded);
-        Ok(Self { host, topology, excluded, platform })
+        Ok(Self { host, topology, excluded, platform, simulated: config.demo })
     }
 }

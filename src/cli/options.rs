@@ -9,6 +9,7 @@ use crate::hw::Host;
 use crate::hw::linux::Linux;
 use crate::input::{self, InputError, Origin};
 use crate::machine::Machine;
+use crate::simulation::{Simulation, Spec};
 
 /// Flags that only some commands act on, with those commands.
 const NARROW_FLAGS: &[(&[&str], &[&str])] = &[
@@ -85,6 +86,10 @@ pub fn machine(config: &Config) -> Result<Machine, Failure> {
 
 /// The same before anything has been found out about it.
 pub fn host(config: &Config) -> Result<Arc<dyn Host>, Failure> {
+    if config.demo {
+        tracing::warn!("demo: the machine is simulated, and no reading is real");
+        return Ok(Arc::new(Simulation::new(Spec::demo())));
+    }
     if !config.host_root.is_dir() {
         let cause = "the host root is not a directory: mount the host there, or correct --host-root";
         return Err(Origin::new(config.host_root.display()).error(cause).into());

@@ -1,0 +1,113 @@
+//! The ways in which a machine misbehaves, and recovers.
+
+use std::time::Duration;
+
+use super::meters::Meter;
+use super::spec::Scope;
+use super::state::State;
+use crate::events::Unit;
+use crate::topology::CpuId;
+
+/// What another tool counts. It is far more frequent than any event of ours but the slots.
+pub(super) const FOREIGN_EVENT: u64 = 0xEEEE;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    Offline(CpuId),
+    /// It comes back with its registers reset.
+    Online(CpuId),
+    /// Suspend to RAM, which resets every register and takes all CPUs but the first offline meanwhile.
+    Suspend(Duration),
+    /// The CPU's cycle, instruction and residency meters count from zero again, with no other sign.
+    ResetMeters(CpuId),
+    /// The same for a socket's energy and residency.
+    ResetSocket(u32),
+    /// The socket's package energy leaps by 50 kJ, and counts on from there.
+    EnergyJump(u32),
+    /// One reading of that register is 50 kJ too high.
+    EnergyGlitch(u32),
+    /// Another tool programs this general counter, whoever has it.
+    TakeCounter(CpuId, u8),
+    ReleaseCounter(CpuId, u8),
+    /// While it is set, every MSR access on the CPU gives EIO.
+    Failing(CpuId, bool),
+    /// While it is set, every MSR access and perf call on the CPU blocks.
+    Hanging(CpuId, bool),
+    /// While it is set, the kernel refuses MSR writes.
+    Lockdown(bool),
+    /// The kernel gives this share of the time to others' perf events. At 1 the agent's groups never run.
+    Contention(CpuId, f64),
+}
+
+impl State {
+    pub fn inject(&mut self, fault: Fault) {
+        let wild = 50_000 << Meter::PackageEnergy.energy_exponent(self.spec.model).unwrap_or(0);
+        match fault {
+            Fault::Offline(CpuId(cpu)) => {
+                self.power_down(cpu);
+                self.cpus[cpu as usize].offline = true;
+            }
+            Fault::Online(CpuId(cpu)) if self.is_online(cpu) => {}
+            Fault::Online(CpuId(cpu)) => {
+                self.work(Scope::Thread, cpu);
+                self.cpus[cpu as usize].offline = false;
+                // Linux keeps the TSCs in step.
+                let tsc = *self.offset(Meter::Tsc, cpu);
+                self.zero_meters(Scope::Thread, cpu);
+                *self.offset(Meter::Tsc, cpu) = tsc;
+            }
+            Fault::Suspend(time) => self.suspend(time),
+            Fault::ResetMeters(CpuId(cpu)) => {
+                self.zero_meters(Scope::Thread, cpu);
+                self.zero_meters(Scope::Core, cpu);
+            }
+            Fault::ResetSocket(socket) => self.zero_meters(Scope::Socket, socket * self.spec.cores),
+            Fault::EnergyJump(socket) => {
+                let offset = self.offset(Meter::PackageEnergy, socket * self.spec.cores);
+                *offset = offset.wrapping_add(wild);
+            }
+            Fault::EnergyGlitch(socket) => self.cpus[(socket * self.spec.cores) as usize].glitch = wild,
+            Fault::TakeCounter(CpuId(cpu), counter) => self.lend(cpu, counter, Some(FOREIGN_EVENT)),
+            Fault::ReleaseCounter(CpuId(cpu), counter) => self.lend(cpu, counter, None),
+            Fault::Failing(CpuId(cpu), fails) => self.cpus[cpu as usize].fails = fails,
+            Fault::Hanging(CpuId(cpu), hangs) => self.cpus[cpu as usize].hangs = hangs,
+            Fault::Lockdown(locked) => self.lockdown = locked,
+            Fault::Contention(CpuId(cpu), share) => {
+                self.settle_groups(cpu);
+                self.cpus[cpu as usize].contention = share;
+            }
+        }
+    }
+
+    fn lend(&mut self, cpu: u32, counter: u8, event: Option<u64>) {
+        if let Some(bank) = self.bank(Unit::Core, cpu) {
+            bank.lend(counter.into(), event);
+        }
+    }
+
+    fn reset_counters(&mut self, unit: Unit, cpu: u32) {
+        let spec = self.spec.clone();
+        if let Some(bank) = self.bank(unit, cpu) {
+            bank.reset(&spec, unit);
+        }
+    }
+
+    fn power_down(&mut self, cpu: u32) {
+        self.settle_groups(cpu);
+        self.cpus[cpu as usize].groups.iter_mut().flatten().for_each(|group| group.lose_cpu());
+        self.reset_counters(Unit::Core, cpu);
+    }
+
+    fn suspend(&mut self, time: Duration) {
+        self.suspended += time;
+        (1..self.spec.cpu_count()).for_each(|cpu| self.power_down(cpu));
+        for cpu in 0..self.spec.cpu_count() {
+            for unit in [Unit::Core, Unit::L3, Unit::Fabric, Unit::Memory] {
+                self.reset_counters(unit, cpu);
+            }
+            for scope in [Scope::Thread, Scope::Core, Scope::Socket] {
+                self.zero_meters(scope, cpu);
+            }
+        }
+    }
+}
