@@ -5,3 +5,5 @@ mod harness;
 mod configuration;
 
 mod manual;
+
+mod multiplexing;

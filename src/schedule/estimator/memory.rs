@@ -6,29 +6,29 @@ use super::Tick;
 const SAMPLES: usize = 16;
 
 /// A difference in log load counts this many times as much as one in log IPC, both squared.
-const LOAD_WEIGHT: f32 = 30.0;
+const LOAD_WEIGHT: f32 = 100.0;
 
 /// The distance that one tick of age adds.
-const TICK_DISTANCE: f32 = 0.015;
+const TICK_DISTANCE: f32 = 0.01;
 
 /// Within this distance a new sample takes over from an old one.
-const TWIN_DISTANCE: f32 = 0.0005;
+const TWIN_DISTANCE: f32 = 0.004;
 
 /// How much of its trust a sample loses to a twin.
 const TWIN_LOSS: f32 = 0.5;
 
 /// Within this distance a new sample can show an old one to have been a burst.
-const BURST_DISTANCE: f32 = 0.1;
+const BURST_DISTANCE: f32 = 0.05;
 
 /// How fast a burst loses trust, for each multiple by which it exceeds the new rate.
-const BURST_LOSS: f32 = 0.5;
+const BURST_LOSS: f32 = 0.1;
 
 /// How much of its trust a sample loses to any newer one.
 const FADE: f32 = 0.002;
 
 /// The variances of log IPC and of log load below which a slope is taken for noise.
-const IPC_RIDGE: f64 = 0.00006;
-const LOAD_RIDGE: f64 = 0.00025;
+const IPC_RIDGE: f64 = 0.00003;
+const LOAD_RIDGE: f64 = 0.0001;
 
 /// What is known of every tick, whichever set counted.
 #[derive(Clone, Copy, Debug, Default)]

@@ -112,6 +112,15 @@ fn one_huge_burst_neither_swamps_nor_blanks_what_follows() {
 }
 
 #[test]
+fn arrears_do_not_land_in_a_tick_that_is_nearly_idle() {
+    let turn = |cycles, per_cycle| Row { cycles, per_cycle, ..Row::BUSY };
+    let off = Row { share: 0.0, ..Row::BUSY };
+    let rows = [Row::BUSY, off, off, turn(3e9, 0.01), off, off, turn(3e5, 0.02), turn(3e9, 0.02)];
+    let added: Vec<_> = rows.iter().zip(replay(&rows, 3)).map(|(row, got)| got.unwrap().count / row.truth()).collect();
+    assert!(added[6] < 3.0 && added[7] > 1.1, "{added:?}");
+}
+
+#[test]
 fn noise_gives_an_unbiased_total_within_its_uncertainty() {
     let ticks = rotate(3, |tick| Row { per_cycle: 0.01 * (0.5 + noise(tick)), ..Row::BUSY });
     let (error, uncertainty) = total(&ticks[6..]);

@@ -7,20 +7,16 @@ use super::{Estimate, Moment, Observation, WHOLE_TICK};
 const STRETCHES: usize = 4;
 
 /// How many standard deviations a first estimate stays below the best guess: a total can be topped up, never lowered.
-const CAUTION: f64 = 0.8;
+const CAUTION: f64 = 0.6;
 
 /// How many turns the record of misses is averaged over.
-const RECORD_TURNS: f64 = 40.0;
+const RECORD_TURNS: f64 = 16.0;
 
 /// Memory and interpolation weigh the same when the memory's misses are this multiple of the last rate's.
 const EVEN_RECORD: f64 = 0.9;
 
 /// An excess is taken off later estimates only as far as so many usual ticks can absorb it. The rest would blank them.
 const REPAYMENT_TICKS: f64 = 10.0;
-
-/// How much uncertainty a standard deviation of the memory adds, and how much a miss at the next turn.
-const SPREAD_DOUBT: f64 = 0.5;
-const MISS_DOUBT: f64 = 0.5;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Track {
@@ -30,8 +26,8 @@ pub(super) struct Track {
     gap: [Stretch; STRETCHES],
     /// The sum of the first estimates for `gap`.
     advanced: f64,
-    /// What the total holds too much.
-    excess: f64,
+    /// What the total still lacks, or holds too much if it is negative.
+    balance: f64,
     record: Record,
 }
 
@@ -56,7 +52,7 @@ impl Record {
 
     /// The recalled rate where IPC and load have told the event's rate, and the recent one where they have misled.
     fn blend(&self, recalled: f64, recent: f64) -> f64 {
-        let odds = if self.memory > 0.0 { (EVEN_RECORD * self.last_rate / self.memory).powi(4) } else { f64::INFINITY };
+        let odds = if self.memory > 0.0 { (EVEN_RECORD * self.last_rate / self.memory).powi(3) } else { f64::INFINITY };
         recalled + (recent - recalled) / (1.0 + odds)
     }
 }
@@ -64,28 +60,30 @@ impl Record {
 impl Track {
     /// `None` until the event has a rate.
     pub fn advance(&mut self, seen: &Observation, moment: &Moment) -> Option<Estimate> {
-        let mut added = Estimate::default();
+        let mut uncertainty = 0.0;
         if let Some(rate) = seen.rate(moment.exposure) {
             let exposure = (moment.exposure - seen.missed(moment.exposure)) as f32;
-            added = self.settle(Sample { conditions: moment.conditions, rate: rate as f32, exposure }, moment);
+            uncertainty = self.settle(Sample { conditions: moment.conditions, rate: rate as f32, exposure }, moment);
         }
         let last = self.last?;
         let missed = seen.missed(moment.exposure);
-        if seen.share > WHOLE_TICK {
-            added.count += f64::from(last.rate) * missed;
-        } else if missed > 0.0 {
+        let mut added = f64::from(last.rate) * missed;
+        if seen.share <= WHOLE_TICK && missed > 0.0 {
             let first = self.estimate(Stretch { conditions: moment.conditions, exposure: missed }, last);
-            added = Estimate { count: added.count + first.count, uncertainty: added.uncertainty + first.uncertainty };
+            added = first.count;
+            uncertainty += first.uncertainty;
         }
-        let repaid = self.excess.min(added.count);
-        self.excess -= repaid;
-        Some(Estimate { count: seen.count + (added.count - repaid), ..added })
+        // A busy stretch's arrears would give a tick that is nearly idle an absurd rate.
+        let room = if moment.exposure > 0.0 { (moment.exposure / moment.usual_exposure).min(1.0) } else { 0.0 };
+        let paid = if self.balance > 0.0 { self.balance * room } else { self.balance.max(-added) };
+        self.balance -= paid;
+        Some(Estimate { count: seen.count + (added + paid), uncertainty })
     }
 
     /// The first estimate for a stretch, which joins the gap.
     fn estimate(&mut self, stretch: Stretch, last: Sample) -> Estimate {
         let (recall, exposure) = (self.memory.recall(&stretch.conditions), stretch.exposure);
-        let guess = self.record.blend(recall.rate, last.rate.into());
+        let guess = self.record.blend(recall.rate, last.rate.into()).min(recall.rate);
         let count = (guess - CAUTION * recall.spread).max(recall.lowest) * exposure;
         self.advanced += count;
 
@@ -94,14 +92,15 @@ impl Track {
             let larger = if place.exposure > stretch.exposure { *place } else { stretch };
             *place = Stretch { exposure: place.exposure + stretch.exposure, ..larger };
         }
-        Estimate { count, uncertainty: SPREAD_DOUBT * recall.spread * exposure }
+        Estimate { count, uncertainty: recall.spread * exposure }
     }
 
-    /// Learns from a turn and estimates the gap again, now that both its ends are known. Returns what is still due.
-    fn settle(&mut self, new: Sample, moment: &Moment) -> Estimate {
+    /// Learns from a turn and estimates the gap again, now that both its ends are known. Returns the uncertainty that this
+    /// adds: the error if the whole gap was missed by as much as the memory missed this turn.
+    fn settle(&mut self, new: Sample, moment: &Moment) -> f64 {
         let Some(last) = self.last.replace(new) else {
             self.memory.learn(new);
-            return Estimate::default();
+            return 0.0;
         };
         let (rate, last_rate, exposure) = (f64::from(new.rate), f64::from(last.rate), f64::from(new.exposure));
         let miss = (self.memory.recall(&new.conditions).rate - rate).abs();
@@ -109,16 +108,16 @@ impl Track {
         self.memory.learn(new);
 
         let ticks = new.conditions.ticks_from(&last.conditions).max(1.0);
-        let mut due = -std::mem::take(&mut self.advanced) - self.excess;
+        let mut due = self.balance - std::mem::take(&mut self.advanced);
         let mut uncertainty = 0.0;
         for stretch in std::mem::take(&mut self.gap).iter().filter(|stretch| stretch.exposure > 0.0) {
             let recalled = self.memory.recall(&stretch.conditions).rate;
             let progress = f64::from(stretch.conditions.ticks_from(&last.conditions) / ticks);
             let interpolated = last_rate + (rate - last_rate) * progress;
             due += self.record.blend(recalled, interpolated) * stretch.exposure;
-            uncertainty += MISS_DOUBT * miss * stretch.exposure;
+            uncertainty += miss * stretch.exposure;
         }
-        self.excess = (-due).max(0.0).min(REPAYMENT_TICKS * rate * moment.usual_exposure);
-        Estimate { count: due.max(0.0), uncertainty }
+        self.balance = due.max(-REPAYMENT_TICKS * rate * moment.usual_exposure);
+        uncertainty
     }
 }
