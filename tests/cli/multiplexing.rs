@@ -74,8 +74,16 @@ fn the_accuracy_does_not_hang_on_the_rotations_draws_or_the_recordings_shape() {
         ("first halves", |column| column[..column.len() / 2].to_vec()),
         ("second halves", |column| column[column.len() / 2..].to_vec()),
     ];
+    let check = |case, change: &dyn Fn(&Trace) -> Trace| {
+        assert_targets(case, &scores(&traces.iter().map(change).collect::<Vec<_>>(), 0));
+    };
     for (case, reshape) in shapes {
-        assert_targets(case, &scores(&traces.iter().map(|trace| reshaped(trace, reshape)).collect::<Vec<_>>(), 0));
+        check(case, &|trace| reshaped(trace, reshape));
+    }
+    check("without instructions", &|trace| Trace { instructions: None, ..reshaped(trace, <[f64]>::to_vec) });
+    for (case, first) in [("even events", 0), ("odd events", 1)] {
+        let events = |trace: &Trace| trace.events.iter().skip(first).step_by(2).cloned().collect();
+        check(case, &|trace| Trace { events: events(trace), ..reshaped(trace, <[f64]>::to_vec) });
     }
 }
 

@@ -95,8 +95,8 @@ impl Track {
         Estimate { count, uncertainty: recall.spread * exposure }
     }
 
-    /// Learns from a turn and estimates the gap again, now that both its ends are known. Returns the uncertainty that this
-    /// adds: the error if the whole gap was missed by as much as the memory missed this turn.
+    /// Learns from a turn and estimates the gap again, now that both its ends are known. Returns the uncertainty that
+    /// this adds: the error if the whole gap was missed by as much as the memory missed this turn.
     fn settle(&mut self, new: Sample, moment: &Moment) -> f64 {
         let Some(last) = self.last.replace(new) else {
             self.memory.learn(new);
