@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::ffi::CStr;
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
@@ -16,14 +17,15 @@ use nix::unistd::{ForkResult, Pid, fork};
 /// The kernel's default for `fs.nr_open`.
 const MOST_DESCRIPTORS: u64 = 1 << 20;
 
-/// Runs `child` in a new process that has standard error and `kept`, and no other descriptor.
+/// Runs `child` in a new process, which `ps` shows as `name`. It has standard error and `kept`, and no other descriptor.
 ///
 /// The caller must have one thread, and `child` must use no descriptor that is not in `kept`.
-pub fn spawn(mut kept: Vec<RawFd>, child: impl FnOnce() -> io::Result<()>) -> io::Result<Pid> {
+pub fn spawn(name: &CStr, mut kept: Vec<RawFd>, child: impl FnOnce() -> io::Result<()>) -> io::Result<Pid> {
     // SAFETY: with one thread, the child inherits no lock that is held.
     if let ForkResult::Parent { child } = unsafe { fork() }? {
         return Ok(child);
     }
+    let _ = prctl::set_name(name);
     kept.push(libc::STDERR_FILENO);
     kept.sort_unstable();
     let mut first = 0;

@@ -51,7 +51,7 @@ impl Serving {
         let kept = listeners.iter().map(AsRawFd::as_raw_fd).chain(pipes).collect();
         let web = self.web.as_ref().map(|files| files.in_force().clone());
         let handover = Handover { listeners, snapshots, web, web_updates, family: self.family };
-        let pid = process::spawn(kept, || {
+        let pid = process::spawn(c"corescope-http", kept, || {
             SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]).thread_unblock()?;
             server::run(handover)
         })?;

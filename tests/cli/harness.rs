@@ -103,7 +103,7 @@ impl Agent {
         self.try_get(path).unwrap_or_else(|| panic!("no answer to {path}: {}", self.log()))
     }
 
-    fn try_get(&self, path: &str) -> Option<(u16, String)> {
+    pub fn try_get(&self, path: &str) -> Option<(u16, String)> {
         let mut stream = TcpStream::connect(self.address).ok()?;
         stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").as_bytes()).ok()?;
         let mut response = String::new();

@@ -4,6 +4,10 @@ mod harness;
 
 mod configuration;
 
+mod http;
+
 mod manual;
 
 mod multiplexing;
+
+mod service;

@@ -122,10 +122,10 @@ fn read_file(path: &Path) -> Result<String, InputError> {
 fn cause(error: &Error) -> String {
     match error {
         Error::SerdeUnknownField { field, expected, .. } => {
-            match input::nearest(field, expected.iter().copied(), 1)[..] {
-                [near] if field.len() <= 40 => format!("the key `{field}` is not supported; did you mean `{near}`?"),
-                _ => format!("this key is not supported: here the keys are {}", expected.join(", ")),
-            }
+            // A missing space makes `key:value` one key.
+            let key: String = field.chars().take_while(|&c| c.is_ascii_alphanumeric() || c == '_').take(40).collect();
+            let suggestion = input::suggestion(&key, expected.iter().copied());
+            format!("the key `{key}` is not supported: here the keys are {}{suggestion}", expected.join(", "))
         }
         Error::DuplicateMappingKey { .. } => "this key is given twice".into(),
         Error::MultipleDocuments { .. } => "the file must hold one YAML document".into(),
