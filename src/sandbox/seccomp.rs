@@ -46,8 +46,8 @@ const SAMPLER_LEGACY: &[c_long] = &[
 const SAMPLER_LEGACY: &[c_long] = &[];
 
 pub(super) fn restrict_server() -> Result<(), String> {
-    // F_SETOWN would let it signal other processes.
-    let commands = [F_GETFD, F_GETFL, F_SETFL, F_DUPFD_CLOEXEC].map(|command| Argument::equal(SYS_fcntl, 1, command));
+    // Other commands would let it signal processes, or change the log's descriptor for all three.
+    let commands = [F_GETFD, F_GETFL, F_DUPFD_CLOEXEC].map(|command| Argument::equal(SYS_fcntl, 1, command));
     restrict(SERVER, &commands)
 }
 

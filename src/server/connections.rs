@@ -26,6 +26,8 @@ use super::web::Policy;
 use super::{State, routes};
 
 const MOST_CONNECTIONS: u64 = 1024;
+/// Enough to drain the backlog while the server is busy, yet a newcomer is heard before later ones push it out.
+const ACCEPTS_PER_TURN: u32 = 32;
 const MOST_HEADER_BYTES: usize = 16 << 10;
 /// For the TLS handshake and the first request.
 const FIRST_REQUEST: Duration = Duration::from_secs(10);
@@ -143,7 +145,7 @@ pub(super) struct Client {
 }
 
 pub(super) async fn accept(listener: TcpListener, state: Rc<State>) {
-    loop {
+    for count in (1..=ACCEPTS_PER_TURN).cycle() {
         match listener.accept().await {
             Ok((stream, _)) => drop(spawn_local(attend(stream, state.connections.admit(), Rc::clone(&state)))),
             Err(error) => {
@@ -151,8 +153,9 @@ pub(super) async fn accept(listener: TcpListener, state: Rc<State>) {
                 sleep(Duration::from_millis(50)).await;
             }
         }
-        // Each newcomer gets a turn before the next can push it out.
-        yield_now().await;
+        if count == ACCEPTS_PER_TURN {
+            yield_now().await;
+        }
     }
 }
 

@@ -74,8 +74,8 @@ pub fn run(Service { config, loader, machine, groups, web }: Service<'_>) -> io:
     let (link, samplers_link) = Link::pair()?;
     let job =
         sampling::Job { config, loader, granted, link: samplers_link, reports_every_tick: systemd.due().is_some() };
-    let sampler =
-        process::spawn(c"corescope-tick", vec![job.link.as_fd().as_raw_fd()], || sampling::run(job, machine, groups))?;
+    let descriptors = vec![libc::STDIN_FILENO, libc::STDOUT_FILENO, job.link.as_fd().as_raw_fd()];
+    let sampler = process::spawn(c"corescope-tick", descriptors, || sampling::run(job, machine, groups))?;
     sandbox::warn_of_gaps(&sandbox::confine_supervisor(&kept));
 
     let family = Family { supervisor: getpid(), sampler, started, descriptor_limit };

@@ -226,6 +226,18 @@ class Agent(Server):
         if perf:
             self.command = node.perf_command(*self.command)
 
+    def processes(self) -> dict[str, int]:
+        """The ids of its `supervisor`, `sampler` and `server`."""
+        assert self.process
+        roles, found = {"corescope-tick": "sampler", "corescope-http": "server"}, {"supervisor": self.process.pid}
+        for entry in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                name, _, rest = (entry / "stat").read_text().partition("(")[2].rpartition(")")
+                if name in roles and int(rest.split()[1]) == self.process.pid:
+                    found[roles[name]] = int(entry.name)
+        check(len(found) == 3, f"the agent has only {found}")
+        return found
+
     def scrape(self) -> Scrape:
         status, body = fetch(f"{self.url}/metrics")
         check(status == 200, f"/metrics answered {status}: {body}")

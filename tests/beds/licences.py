@@ -26,7 +26,9 @@ def shipped(target):
     for crate in found:  # It grows as we go.
         needed = (dep["pkg"] for dep in nodes[crate]["deps"] if any(use["kind"] != "dev" for use in dep["dep_kinds"]))
         found += set(needed) - set(found)
-    return {f"{each['name']} {each['version']}": each["license"] for each in metadata["packages"] if each["id"] in found}
+    return {
+        f"{each['name']} {each['version']}": each["license"] for each in metadata["packages"] if each["id"] in found
+    }
 
 
 bed.check(all(map(is_allowed, ["MIT/GPL-2.0", "(MIT OR GPL-2.0) AND Apache-2.0 WITH LLVM-exception"])), "too strict")
