@@ -28,7 +28,7 @@ const SERVER: &[c_long] = &[SYS_accept4, SYS_recvfrom, SYS_sendto, SYS_sendmsg, 
 const SAMPLER: &[c_long] = &[
     SYS_openat, SYS_pwrite64, SYS_lseek, SYS_fcntl, SYS_ioctl, SYS_flock, SYS_fsync, SYS_fdatasync, SYS_ftruncate,
     SYS_newfstatat, SYS_statx, SYS_statfs, SYS_fstatfs, SYS_faccessat, SYS_faccessat2, SYS_readlinkat, SYS_getdents64,
-    SYS_getcwd, SYS_mkdirat, SYS_renameat, SYS_renameat2, SYS_linkat, SYS_unlinkat, SYS_fchmod, SYS_fchmodat,
+    SYS_getcwd, SYS_mkdirat, SYS_renameat2, SYS_linkat, SYS_unlinkat, SYS_fchmod, SYS_fchmodat,
     SYS_utimensat, SYS_inotify_init1, SYS_inotify_add_watch, SYS_inotify_rm_watch,
     SYS_perf_event_open, SYS_sched_setaffinity, SYS_getcpu, SYS_prlimit64, SYS_getrusage, SYS_uname, SYS_capget,
     SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,
@@ -40,10 +40,11 @@ const SAMPLER: &[c_long] = &[
 #[rustfmt::skip]
 const SAMPLER_LEGACY: &[c_long] = &[
     SYS_open, SYS_stat, SYS_lstat, SYS_access, SYS_readlink, SYS_mkdir, SYS_rmdir, SYS_rename, SYS_link, SYS_unlink,
-    SYS_chmod, SYS_poll, SYS_getrlimit, SYS_setrlimit,
+    SYS_renameat, SYS_chmod, SYS_poll, SYS_getrlimit, SYS_setrlimit,
 ];
+/// renameat, which glibc uses here, and for which the libc crate has no name.
 #[cfg(not(target_arch = "x86_64"))]
-const SAMPLER_LEGACY: &[c_long] = &[];
+const SAMPLER_LEGACY: &[c_long] = &[38];
 
 pub(super) fn restrict_server() -> Result<(), String> {
     // Other commands would let it signal processes, or change the log's descriptor for all three.

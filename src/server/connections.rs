@@ -43,16 +43,19 @@ pub(super) struct Slot {
     /// When it was accepted, or last asked for something.
     since: Cell<Instant>,
     has_asked: Cell<bool>,
-    loans: RefCell<Vec<Weak<Arc<Body>>>>,
+    loans: RefCell<Vec<Weak<Loan>>>,
     evicted: Notify,
 }
 
 /// A body for as long as one response needs it.
-struct Loan(Arc<Arc<Body>>);
+struct Loan(Arc<Body>);
 
-impl AsRef<[u8]> for Loan {
+/// The response's hold on its loan. The slot sees the loan end when this is dropped.
+struct Borrower(Arc<Loan>);
+
+impl AsRef<[u8]> for Borrower {
     fn as_ref(&self) -> &[u8] {
-        &self.0.bytes
+        &self.0.0.bytes
     }
 }
 
@@ -65,7 +68,7 @@ impl Slot {
     /// The body that it has been sending for longest.
     fn unsent(&self) -> Option<Arc<Body>> {
         self.loans.borrow_mut().retain(|loan| loan.strong_count() > 0);
-        self.loans.borrow().first()?.upgrade().map(|body| Arc::clone(&*body))
+        self.loans.borrow().first()?.upgrade().map(|loan| Arc::clone(&loan.0))
     }
 
     fn deadline(&self) -> Instant {
@@ -118,7 +121,7 @@ impl Connections {
 
     /// `body` for a response on `slot`, without a copy. Past the budget, the readers of the oldest bodies are closed.
     pub fn lend(&self, slot: &Slot, body: Arc<Body>) -> Bytes {
-        let loan = Arc::new(body);
+        let loan = Arc::new(Loan(body));
         slot.loans.borrow_mut().push(Arc::downgrade(&loan));
 
         let reading = |slot: &Rc<Slot>| Some((slot.unsent()?, Rc::clone(slot)));
@@ -131,7 +134,7 @@ impl Connections {
             }
             lent += of_one_body[0].0.bytes.len();
         }
-        Bytes::from_owner(Loan(loan))
+        Bytes::from_owner(Borrower(loan))
     }
 }
 

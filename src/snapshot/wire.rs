@@ -17,12 +17,15 @@ pub struct Stamped {
     pub snapshot: Snapshot,
 }
 
+/// The layout if it has changed, and the values.
+type SectionMessage<'a> = (Option<Arc<Layout>>, Cow<'a, [f64]>);
+
 #[derive(Serialize, Deserialize)]
 struct Message<'a> {
     at: Duration,
     interval: Duration,
     stuck: bool,
-    sections: [(Option<Arc<Layout>>, Cow<'a, [f64]>); 3],
+    sections: [SectionMessage<'a>; 3],
     status: Option<Arc<Status>>,
 }
 
