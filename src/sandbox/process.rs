@@ -11,6 +11,7 @@ use std::panic::{self, AssertUnwindSafe};
 use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use nix::unistd::{ForkResult, Pid, fork};
 
@@ -21,6 +22,9 @@ const MOST_DESCRIPTORS: u64 = 1 << 20;
 ///
 /// The caller must have one thread, and `child` must use no descriptor that is not in `kept`.
 pub fn spawn(name: &CStr, mut kept: Vec<RawFd>, child: impl FnOnce() -> io::Result<()>) -> io::Result<Pid> {
+    // Whoever started the agent may have left this ignored, and then no child's end would be told.
+    // SAFETY: the default action is no handler.
+    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
     // SAFETY: with one thread, the child inherits no lock that is held.
     if let ForkResult::Parent { child } = unsafe { fork() }? {
         return Ok(child);

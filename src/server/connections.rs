@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::convert::Infallible;
 use std::future::poll_fn;
+use std::io::ErrorKind;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
@@ -192,6 +193,10 @@ async fn talk(stream: TcpStream, slot: Rc<Slot>, state: &State) {
             Box::pin(answer(stream, client, state)).await;
         }
         // Anyone can cause this at will, so it must not fill the log.
+        Err(error) if error.kind() == ErrorKind::InvalidData && Instant::now() >= state.quiet_until.get() => {
+            tracing::warn!("a TLS handshake failed (others in the next ten minutes are not logged): {error}");
+            state.quiet_until.set(Instant::now() + Duration::from_mins(10));
+        }
         Err(error) => tracing::debug!("a TLS handshake failed: {error}"),
     }
 }

@@ -9,7 +9,7 @@ mod routes;
 mod usage;
 pub mod web;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
@@ -18,6 +18,7 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::task::{LocalSet, spawn_local};
+use tokio::time::Instant;
 
 use crate::sandbox;
 use crate::snapshot::Snapshot;
@@ -47,6 +48,8 @@ struct State {
     policy: RefCell<Rc<Policy>>,
     connections: Connections,
     usage: usage::Usage,
+    /// When a failed handshake may next be logged.
+    quiet_until: Cell<Instant>,
 }
 
 /// Confines this process, which must have one thread, and serves.
@@ -63,6 +66,7 @@ pub fn run(handover: Handover) -> io::Result<()> {
         policy: RefCell::new(Rc::new(policy.unwrap_or_default())),
         connections: Connections::new(handover.family.descriptor_limit),
         usage,
+        quiet_until: Cell::new(Instant::now()),
     });
     // The one blocking thread checks passwords.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).build()?;

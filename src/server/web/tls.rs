@@ -57,9 +57,7 @@ impl Tls {
             .map_err(|_| bundle.origin().error("no TLS version lies between `min_version` and `max_version`"))?
             .with_client_cert_verifier(verifier(section, client_auth, provider, bundle)?)
             .with_single_cert(chain, key)
-            .map_err(|error| {
-                bundle.error(key_setting, format_args!("the key does not fit the certificate: {error}"))
-            })?;
+            .map_err(|error| bundle.error(key_setting, unusable(error)))?;
         config.ignore_client_order = section.prefer_server_cipher_suites.unwrap_or(true);
         config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
         let allowed_names = allowed_names(section, client_auth, bundle)?;
@@ -74,6 +72,13 @@ impl Tls {
     pub fn admits(&self, certificate: Option<&CertificateDer<'_>>) -> bool {
         let Some(certificate) = certificate else { return self.client_auth != ClientAuth::Required };
         self.allowed_names.is_empty() || self.allowed_names.iter().any(|name| has_name(certificate, name))
+    }
+}
+
+fn unusable(error: rustls::Error) -> String {
+    match error {
+        rustls::Error::InconsistentKeys(_) => "the key does not fit the certificate".into(),
+        _ => format!("it takes an X.509 version 3 certificate, and an RSA, P-256, P-384 or Ed25519 key: {error}"),
     }
 }
 
