@@ -147,3 +147,8 @@ pub(super) fn offcore(config: u64, design: CoreDesign) -> Option<Offcore> {
     (code == first || Some(code) == second)
         .then(|| Offcore { first: first | modifiers, second: second.map(|second| second | modifiers) })
 }
+
+/// Whether the core has MSR_PEBS_FRONTEND, or may have.
+pub(super) fn has_frontend_register(design: CoreDesign) -> bool {
+    matches!(design, Skylake | PalmCove | SunnyCove | GoldenCove | RedwoodCove | LionCove | CougarCove | Unknown)
+}

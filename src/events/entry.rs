@@ -4,16 +4,19 @@ use super::constraints::{self, Offcore};
 use super::{Event, Extra, Unit, field};
 use crate::platform::{CoreClass, Platform, Vendor};
 
-const OFFCORE_RSP_0: u32 = 0x1A6;
+pub(super) const OFFCORE_RSP_0: u32 = 0x1A6;
 const OFFCORE_RSP_1: u32 = 0x1A7;
 const PEBS_LD_LAT: u32 = 0x3F6;
-const PEBS_FRONTEND: u32 = 0x3F7;
+pub(super) const PEBS_FRONTEND: u32 = 0x3F7;
 
 /// AMD's retired FLOPs, which can add more in a cycle than one counter takes.
 const AMD_FLOPS: u64 = 0x003;
 
 /// The refusal of an event that only sampling can use.
 pub const PEBS_ONLY: &str = "it only works with PEBS sampling, and cannot be counted";
+
+/// The refusal of an offcore response event whose table leaves the filter to the user.
+pub(super) const NEEDS_FILTER: &str = "it counts nothing without a filter: add offcore_rsp=, or name an event with one";
 
 /// An event as a table or a user states it. What is left at its default is derived.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -134,15 +137,14 @@ fn extra_register(event: &mut Event, encoding: &Encoding, class: &CoreClass) -> 
     });
     match (register, offcore) {
         (None, _) => {}
-        (Some(OFFCORE_RSP_0 | OFFCORE_RSP_1), _) if event.config1 == 0 => {
-            return Err("it counts nothing without a filter: name an event that has one, or give offcore_rsp=".into());
-        }
+        (Some(OFFCORE_RSP_0 | OFFCORE_RSP_1), _) if event.config1 == 0 => return Err(NEEDS_FILTER.into()),
         (Some(OFFCORE_RSP_0), _) if encoding.register.is_some() => {
             event.extra = Extra::Offcore { second: encoding.second };
         }
-        (Some(OFFCORE_RSP_0 | OFFCORE_RSP_1), Some(Offcore { first, second })) => {
+        (Some(OFFCORE_RSP_0), Some(Offcore { first, second })) => {
             (event.config, event.extra) = (first, Extra::Offcore { second });
         }
+        (Some(OFFCORE_RSP_1), _) => return Err("only the second offcore register can count it".into()),
         (Some(PEBS_FRONTEND), _) => event.extra = Extra::Frontend,
         (Some(PEBS_LD_LAT), _) => return Err(PEBS_ONLY.into()),
         (Some(other), _) => return Err(format!("it needs MSR {other:#x}, which corescope does not program")),

@@ -6,7 +6,17 @@ mod constraints;
 mod entry;
 mod event;
 pub mod field;
+mod format;
+mod likwid;
+mod resolve;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod vendor;
 
 pub use catalogue::Catalogue;
 pub use entry::{Encoding, Entry, PEBS_ONLY};
 pub use event::{Event, Extra, Unit};
+pub use format::pmu_name;
+pub use resolve::{Resolver, Unresolved};
+pub use syntax::Spec;
