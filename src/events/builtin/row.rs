@@ -3,7 +3,8 @@
 use super::syntax::ranges;
 use crate::events::field::{self, Field};
 use crate::events::{Encoding, Entry, Event, Unit};
-use crate::platform::{CoreClass, Platform};
+use crate::platform::CoreDesign::{SandyBridge, Skylake};
+use crate::platform::{CoreClass, CorePmu, Platform};
 
 const UNCONFIRMED: &str = "No second source confirms this encoding.";
 const L3_SLICE: Field = Field::at(48, 3);
@@ -35,7 +36,13 @@ impl Row {
 
     /// `None` if the row is malformed.
     pub(super) fn entry(&self, platform: &Platform, class: &CoreClass) -> Option<Entry> {
-        let mut entry = Entry::new(self.name, &self.encoding(platform, class)?, platform, class);
+        let encoding = self.encoding(platform, class)?;
+        let mut entry = Entry::new(self.name, &encoding, platform, class);
+        // These cores give a lone thread its sibling's four counters too.
+        if (SandyBridge..=Skylake).contains(&class.design) && entry.event.general != 0 {
+            let lone = CoreClass { pmu: CorePmu { general: 0xFF, ..class.pmu }, ..class.clone() };
+            entry.counters_without_smt = Some(Entry::new(self.name, &encoding, platform, &lone).event.general & 0xFF);
+        }
         entry.event.generic = self.option("generic").is_some();
         if let Some(refusal) = self.refusal(&entry.event, platform, class) {
             entry.refusal = Some(refusal.to_owned());

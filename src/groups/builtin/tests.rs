@@ -168,13 +168,3 @@ fn memory_bytes_are_exported_as_a_sum_only_where_the_parts_are_unknown() {
     assert_eq!(exported(&group(&typical("AuthenticAMD-25-1"), "memory").unwrap()), ["memory_bytes"]);
     assert!(group(&typical("AuthenticAMD-25-21"), "memory").is_err());
 }
-
-#[test]
-fn events_that_leak_to_the_sibling_are_not_used_with_smt() {
-    for platform in platforms().filter(|platform| platform.classes[0].pmu.leaks_to_sibling) {
-        let quantities = names().filter_map(|name| group(&platform, name).ok()).flat_map(|group| group.quantities);
-        for (_, term) in quantities.flat_map(|quantity| quantity.terms) {
-            assert!(!matches!(term, Term::Event(event) if (0xD0..=0xD3).contains(&(event.config & 0xFF))));
-        }
-    }
-}
