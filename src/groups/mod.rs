@@ -5,6 +5,7 @@ mod clash;
 mod custom;
 mod group;
 mod likwid;
+pub mod listing;
 mod select;
 #[cfg(test)]
 mod tests;

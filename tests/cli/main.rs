@@ -10,4 +10,6 @@ mod manual;
 
 mod multiplexing;
 
+mod groups;
+mod groups_page;
 mod service;
