@@ -17,6 +17,8 @@ pub mod events;
 
 pub mod exposition;
 
+pub mod fold;
+
 pub mod formula;
 
 pub mod groups;
@@ -26,6 +28,8 @@ pub mod hw;
 pub mod input;
 
 pub mod machine;
+
+pub mod metrics;
 
 pub mod platform;
 

@@ -1,0 +1,9 @@
+//! Folding readings along the topology, and averaging them over time. No I/O.
+
+mod place;
+mod table;
+mod window;
+
+pub use place::{PlaceId, Places};
+pub use table::{Column, Table};
+pub use window::Window;
