@@ -24,11 +24,16 @@ impl Machine {
     /// Looks at `host`. Nothing is written, and no thread is left running.
     pub fn discover(host: Arc<dyn Host>, config: &Config) -> io::Result<Self> {
         let topology = hw::sysfs::topology(&*host, None)?;
-        let excluded = match &config.exclude_cpus {
-            ExcludeCpus::Isolated => hw::sysfs::isolated(&*host),
-            ExcludeCpus::Listed(cpus) => cpus.clone(),
-        };
+        let excluded = excluded(&*host, config);
         let platform = hw::cpuid::identify(&*host, &topology, &excluded);
         Ok(Self { host, topology, excluded, platform, simulated: config.demo })
+    }
+}
+
+/// The CPUs that `config` keeps the agent away from.
+pub fn excluded(host: &dyn Host, config: &Config) -> BTreeSet<CpuId> {
+    match &config.exclude_cpus {
+        ExcludeCpus::Isolated => hw::sysfs::isolated(host),
+        ExcludeCpus::Listed(cpus) => cpus.clone(),
     }
 }

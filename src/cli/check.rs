@@ -1,10 +1,56 @@
-//! `corescope check`.
+//! `corescope check`: whether the configuration is good, and what it would do here.
+
+use std::io::{self, Write};
 
 use super::Failure;
+use super::options::{self, Options};
+use crate::groups;
+use crate::sampler::Forecast;
+use crate::snapshot::PlanStatus;
+use crate::supervisor::WebFiles;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    options: Options,
+}
 
-pub fn run(_args: Args) -> Result<(), Failure> {
-    todo!()
+pub fn run(Args { options }: Args) -> Result<(), Failure> {
+    options.start_logging(tracing::Level::WARN);
+    let config = options.load()?;
+    config.web_config_file.as_deref().map(WebFiles::open).transpose()?;
+    let machine = options::machine(&config)?;
+    let groups = groups::select(&config, &machine.platform)?;
+    let forecast = Forecast::new(&config, &machine, &groups);
+
+    let (out, platform) = (&mut io::stdout().lock(), &machine.platform);
+    writeln!(out, "The configuration is valid.")?;
+    writeln!(out, "{} ({}), {} CPUs", platform.microarchitecture, platform.signature, machine.topology.cpus.len())?;
+    for (group, why) in &groups.skipped {
+        writeln!(out, "Skipped: {group}: {why}")?;
+    }
+    if forecast.hypothetical || forecast.plans.is_empty() && groups.classes.iter().any(|groups| !groups.is_empty()) {
+        writeln!(out, "This process can reach no counters, so the groups would not count. See `corescope doctor`.")?;
+    }
+    forecast.plans.iter().try_for_each(|plan| write_plan(out, plan))?;
+    writeln!(out, "\nSeries:       about {}, and those of the workloads", forecast.series)?;
+    Ok(writeln!(out, "Descriptors:  about {}", forecast.descriptors)?)
+}
+
+fn write_plan(out: &mut impl Write, plan: &PlanStatus) -> io::Result<()> {
+    let turns = match plan.sets.len() {
+        1 => "1 set, which counts all the time".to_owned(),
+        sets => format!("{sets} sets, which take turns"),
+    };
+    writeln!(out, "\nPlan for the {} (CPUs {}): {turns}\n  SET  COUNTER      EVENT", plan.pmu, plan.cpus)?;
+    let in_every_set = |row| plan.sets.iter().all(|set| set.contains(row));
+    for (counter, event) in plan.sets.iter().take(1).flatten().filter(|row| in_every_set(row)) {
+        writeln!(out, "  all  {counter:<11}  {event}")?;
+    }
+    for (set, number) in plan.sets.iter().zip(1..) {
+        for (counter, event) in set.iter().filter(|row| !in_every_set(row)) {
+            writeln!(out, "  {number:>3}  {counter:<11}  {event}")?;
+        }
+    }
+    plan.unplaced.iter().try_for_each(|event| writeln!(out, "    -  {:<11}  {event}", "none free"))
 }

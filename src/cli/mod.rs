@@ -9,7 +9,6 @@ mod manual;
 mod options;
 mod pause;
 mod report;
-mod resume;
 mod selftest;
 mod serve;
 mod stat;
@@ -67,7 +66,7 @@ enum Command {
     /// Lend the counters to another tool
     Pause(pause::Args),
     /// Take lent counters back
-    Resume(resume::Args),
+    Resume(pause::Holder),
     /// Print the msr-safe allowlist that the configuration needs
     Allowlist(allowlist::Args),
     /// Sum energy per tenant, workload, node or cluster from a Prometheus server
@@ -96,8 +95,8 @@ pub fn run() -> ExitCode {
         Command::Events(args) => events::run(args),
         Command::Groups(args) => groups::run(args),
         Command::Stat(args) => stat::run(args),
-        Command::Pause(args) => pause::run(args),
-        Command::Resume(args) => resume::run(args),
+        Command::Pause(args) => pause::pause(args),
+        Command::Resume(args) => pause::resume(args),
         Command::Allowlist(args) => allowlist::run(args),
         Command::Report(args) => report::run(args),
         Command::Completions { shell } => manual::completions(shell, interface()),

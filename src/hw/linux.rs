@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 
@@ -96,6 +97,11 @@ impl Host for Linux {
 
     fn now(&self) -> Duration {
         clock(ClockId::CLOCK_BOOTTIME)
+    }
+
+    fn raise_descriptor_limit(&self) -> u64 {
+        let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return u64::MAX };
+        if setrlimit(Resource::RLIMIT_NOFILE, hard, hard).is_ok() { hard } else { soft }
     }
 
     fn suspended(&self) -> Duration {

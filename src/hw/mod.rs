@@ -60,6 +60,15 @@ pub trait Host: Send + Sync {
     /// CLOCK_BOOTTIME, which goes on through a suspend.
     fn now(&self) -> Duration;
 
+    fn sleep(&self, time: Duration) {
+        std::thread::sleep(time);
+    }
+
+    /// Raises the limit on open descriptors as far as it goes, and returns it.
+    fn raise_descriptor_limit(&self) -> u64 {
+        u64::MAX
+    }
+
     /// How long the machine has been suspended since it booted.
     fn suspended(&self) -> Duration;
 

@@ -1,41 +1,163 @@
 //! The tick: read, widen, rotate groups, fold, publish.
+//!
+//! Workers do the device I/O, one [`visit::Visit`] at a time, and decide nothing that outlasts it. Everything else
+//! happens on the caller's thread, between rounds.
+
+mod counters;
+mod fault;
+mod forecast;
+mod health;
+mod holds;
+mod hotplug;
+mod identity;
+mod inventory;
+mod meters;
+mod pool;
+mod readings;
+mod rest;
+mod roster;
+mod site;
+mod state_dir;
+mod taps;
+mod visit;
 
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+pub use forecast::{Forecast, allowlist};
+pub use holds::Hold;
+pub use state_dir::StateDir;
+
+use crate::accounting::{Accountant, Measured};
 use crate::config::Config;
 use crate::groups::Selection;
 use crate::machine::Machine;
 use crate::snapshot::Snapshot;
+use counters::Phase;
+use health::Health;
+use identity::Vitals;
+use meters::Book;
+use readings::Readings;
 
-pub struct Sampler {}
+/// A tick publishes what has arrived by this part of the interval, or by the longest wait.
+const DEADLINE: f64 = 0.8;
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+
+pub struct Sampler {
+    readings: Readings,
+    book: Book,
+    accountant: Accountant,
+    health: Health,
+    snapshot: Snapshot,
+    /// When the last tick began.
+    ticked: Duration,
+    sampled_seconds: f64,
+    /// The machine or the configuration has changed since the agent's series were laid out.
+    identity_is_stale: bool,
+    _state_dir: Option<StateDir>,
+}
 
 impl Sampler {
     /// Starts the worker threads, finds each signal's source, takes the first readings and programs the counters.
-    pub fn start(_config: Config, _machine: Machine, _groups: Selection) -> Self {
-        todo!()
+    pub fn start(config: Config, machine: Machine, groups: Selection) -> Self {
+        Self::start_with(config, machine, groups, true)
+    }
+
+    /// The same without threads, for a simulated machine on which nothing hangs.
+    pub fn start_inline(config: Config, machine: Machine, groups: Selection) -> Self {
+        Self::start_with(config, machine, groups, false)
+    }
+
+    fn start_with(config: Config, machine: Machine, groups: Selection, threaded: bool) -> Self {
+        let state_dir = config.state_dir.as_deref().and_then(StateDir::claim);
+        let path = state_dir.as_ref().map(|dir| dir.path.as_path());
+        let mut readings = Readings::new(config, machine, groups, path, threaded);
+        let ticked = readings.settle(LONGEST_WAIT);
+        let (accountant, restored) = Accountant::open(&readings.config, &readings.machine, path);
+        let book = Book::open(restored, &readings.meters, ticked, &mut readings.table);
+        let (health, snapshot) = Default::default();
+        Self {
+            readings,
+            book,
+            accountant,
+            health,
+            snapshot,
+            ticked,
+            sampled_seconds: 0.0,
+            identity_is_stale: true,
+            _state_dir: state_dir,
+        }
     }
 
     /// Samples once. The caller keeps the time: one call for each `interval`.
     pub fn tick(&mut self) -> &Snapshot {
-        todo!()
+        self.tick_until(Instant::now() + self.readings.config.interval.mul_f64(DEADLINE).min(LONGEST_WAIT));
+        &self.snapshot
+    }
+
+    fn tick_until(&mut self, deadline: Instant) {
+        let host = Arc::clone(&self.readings.machine.host);
+        self.identity_is_stale |= self.readings.follow_machine();
+        let (now, wall_clock) = (host.now(), host.wall_clock());
+        let asleep = self.readings.round(deadline);
+        self.sampled_seconds += now.saturating_sub(std::mem::replace(&mut self.ticked, now) + asleep).as_secs_f64();
+        self.readings.fold();
+        self.book.update(&self.readings.meters, now, &mut self.readings.table);
+        self.accountant.tick(&Measured {
+            now,
+            wall_clock,
+            topology: &self.readings.machine.topology,
+            energy: &self.book.unbilled,
+            cpus: &self.readings.activity,
+            meters: &self.book.totals,
+        });
+        self.book.unbilled.clear();
+        self.publish(now, wall_clock);
+    }
+
+    fn publish(&mut self, began: Duration, wall_clock: Duration) {
+        let (readings, [hardware, agent, accounts]) = (&mut self.readings, &mut self.snapshot.sections);
+        readings.table.publish(hardware);
+        self.accountant.section(accounts);
+        self.health.log_incidents(&readings.incidents, &readings.machine, began);
+        if self.health.review(readings.subject()) | std::mem::take(&mut self.identity_is_stale) {
+            *agent = identity::section(&readings.machine, &readings.config, &self.health.status);
+            self.snapshot.status = Arc::clone(&self.health.status);
+        }
+        let vitals = Vitals {
+            paused_cpus: readings.counters.paused_cpus(),
+            sampled_seconds: self.sampled_seconds,
+            timestamp: wall_clock.as_secs_f64(),
+            duration: readings.machine.host.now().saturating_sub(began).as_secs_f64(),
+        };
+        identity::update(agent, vitals, &readings.incidents);
+        (self.snapshot.interval, self.snapshot.stuck) = (readings.config.interval, readings.roster.is_stuck());
     }
 
     pub fn machine(&self) -> &Machine {
-        todo!()
+        &self.readings.machine
     }
 
     /// Goes on under another configuration. Totals carry over.
-    pub fn reload(&mut self, _config: Config, _groups: Selection) {
-        todo!()
+    pub fn reload(&mut self, config: Config, groups: Selection) {
+        self.accountant.reconfigure(&config);
+        self.readings.reconfigure(config, groups);
+        self.identity_is_stale = true;
     }
 
     /// It becomes readable when `pause` or `resume` has been run, and the caller should tick at once.
     pub fn doorbell(&self) -> Option<BorrowedFd<'_>> {
-        todo!()
+        self.readings.holds.doorbell()
     }
 
     /// Puts every register back and stores the totals. It returns within about three seconds even if a CPU hangs.
-    pub fn stop(self) {
-        todo!()
+    pub fn stop(mut self) {
+        let deadline = Instant::now() + LONGEST_WAIT + Duration::from_secs(1);
+        self.readings.counters.phase = Phase::Release;
+        // A last tick takes the totals up to the end.
+        self.tick_until(deadline - Duration::from_secs(1));
+        self.readings.release(deadline);
+        self.accountant.close();
     }
 }

@@ -79,6 +79,13 @@ impl Host for Simulation {
         state.uptime + state.suspended
     }
 
+    fn sleep(&self, time: Duration) {
+        match self.spec().clock {
+            super::Clock::Real => std::thread::sleep(time),
+            super::Clock::Manual => self.advance(time),
+        }
+    }
+
     fn suspended(&self) -> Duration {
         self.state().suspended
     }

@@ -1,0 +1,211 @@
+//! What the scheduler needs of a PMU, however it is reached. This runs on a worker.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::guard::Undo;
+use super::program::Program;
+use crate::config::Source;
+use crate::hw::Host;
+use crate::sampler::fault::{Doubt, Fault};
+use crate::sampler::taps::Stamp;
+use crate::schedule::Plan;
+use crate::topology::CpuId;
+
+/// The counters that no one else holds, as the masks of a [`crate::schedule::Bank`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Free {
+    pub general: u32,
+    pub fixed: u32,
+    pub topdown_metrics: u8,
+    pub extra_registers: u8,
+}
+
+/// One set of a program.
+#[derive(Clone, Debug)]
+pub struct Turn {
+    pub program: Arc<Program>,
+    pub set: usize,
+}
+
+impl PartialEq for Turn {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.program, &other.program) && self.set == other.set
+    }
+}
+
+/// What a set counted between two visits.
+#[derive(Clone, Debug, Default)]
+pub struct Stretch {
+    /// For each of the set's placements, unless its counter cannot be believed.
+    pub counts: Vec<Option<f64>>,
+    /// `None` if the set counted from one visit to the next without a break.
+    pub part: Option<Part>,
+    pub doubt: Option<Doubt>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Part {
+    pub seconds: f64,
+    /// APERF's increase in those seconds.
+    pub aperf: Option<f64>,
+}
+
+/// One block of counters.
+pub trait Lane: Send {
+    /// Finds out which counters are free.
+    fn survey(&mut self, host: &dyn Host, cpu: CpuId) -> Result<(), Fault>;
+
+    fn free(&self) -> Free;
+
+    /// Fills in `stretch`, whose counts start as `None`. `ending` says that another set, or none, will follow.
+    fn collect(&mut self, turn: &Turn, ending: bool, stretch: &mut Stretch) -> Result<(), Fault>;
+
+    /// Counts `turn` from now on. It is called at every visit, and does nothing if nothing has changed.
+    fn count(&mut self, host: &dyn Host, turn: &Turn) -> Result<(), Fault>;
+
+    /// Leaves the counters as they were found.
+    fn release(&mut self) -> Result<(), Fault>;
+
+    /// What would have to be undone if the agent were killed while it follows `plan`.
+    fn liabilities(&self, _plan: &Plan) -> Vec<Undo> {
+        Vec::new()
+    }
+
+    /// Tries again for counters that it has given up on.
+    fn hope(&mut self) {}
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Order {
+    Survey,
+    Count(Turn),
+    Release,
+}
+
+/// The counters of one site, through one source. Its lanes count the same events, and are summed.
+pub struct Pmu {
+    pub source: Source,
+    lanes: Vec<Box<dyn Lane>>,
+    pub order: Order,
+    /// The turn that is being counted, and since which visit.
+    running: Option<(Turn, Duration)>,
+    /// It may have something to put back.
+    holding: bool,
+    surveyed: bool,
+    /// The turn that `stretch` belongs to, and when it began.
+    pub counted: Option<(Turn, Duration)>,
+    pub stretch: Stretch,
+    spare: Stretch,
+    pub outcome: Result<(), Fault>,
+}
+
+impl Pmu {
+    pub fn new(source: Source, lanes: Vec<Box<dyn Lane>>) -> Self {
+        let (running, counted, stretch, spare) = Default::default();
+        Self {
+            source,
+            lanes,
+            order: Order::Survey,
+            running,
+            holding: false,
+            surveyed: false,
+            counted,
+            stretch,
+            spare,
+            outcome: Ok(()),
+        }
+    }
+
+    pub fn is_holding(&self) -> bool {
+        self.holding
+    }
+
+    /// What is free in every lane. `None` until they have been surveyed.
+    pub fn free(&self) -> Option<Free> {
+        let both = |a: Free, b: Free| Free { general: a.general & b.general, ..a };
+        self.lanes.iter().map(|lane| lane.free()).reduce(both).filter(|_| self.surveyed)
+    }
+
+    pub fn liabilities(&self, plan: &Plan) -> Vec<Undo> {
+        self.lanes.iter().flat_map(|lane| lane.liabilities(plan)).collect()
+    }
+
+    pub fn hope(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| lane.hope());
+    }
+
+    pub fn visit(&mut self, host: &dyn Host, cpu: CpuId, stamp: Stamp) {
+        self.counted = None;
+        self.outcome = self.obey(host, cpu, stamp);
+    }
+
+    fn obey(&mut self, host: &dyn Host, cpu: CpuId, stamp: Stamp) -> Result<(), Fault> {
+        if self.order == Order::Release && !self.holding {
+            self.surveyed = false;
+            return Ok(());
+        }
+        let (running, was_surveyed) = (self.running.take(), std::mem::take(&mut self.surveyed));
+        if !was_surveyed || running.is_none() {
+            self.lanes.iter_mut().try_for_each(|lane| lane.survey(host, cpu))?;
+        } else if let Some((turn, since)) = running {
+            self.collect(&turn, stamp)?;
+            self.counted = Some((turn, since));
+        }
+        match &self.order {
+            Order::Survey => {}
+            Order::Count(turn) => {
+                self.holding = true;
+                self.lanes.iter_mut().try_for_each(|lane| lane.count(host, turn))?;
+                self.running = Some((turn.clone(), stamp.at));
+            }
+            Order::Release => {
+                self.lanes.iter_mut().try_for_each(|lane| lane.release())?;
+                self.holding = false;
+                return Ok(());
+            }
+        }
+        self.surveyed = true;
+        Ok(())
+    }
+
+    fn collect(&mut self, turn: &Turn, stamp: Stamp) -> Result<(), Fault> {
+        let ending = !matches!(&self.order, Order::Count(next) if next == turn);
+        for (index, lane) in self.lanes.iter_mut().enumerate() {
+            let stretch = if index == 0 { &mut self.stretch } else { &mut self.spare };
+            stretch.counts.clear();
+            stretch.counts.resize(turn.placements().len(), None);
+            (stretch.part, stretch.doubt) = (None, None);
+            lane.collect(turn, ending, stretch)?;
+            if index > 0 {
+                self.stretch.add(&self.spare);
+            }
+        }
+        if stamp.reset {
+            self.stretch.counts.fill(None);
+            self.stretch.doubt = Some(Doubt::Reset);
+        }
+        Ok(())
+    }
+}
+
+impl Stretch {
+    /// Adds another lane's counts, scaled to this one's running time.
+    fn add(&mut self, other: &Self) {
+        let scale = match (self.part, other.part) {
+            (Some(ours), Some(theirs)) if theirs.seconds > 0.0 => ours.seconds / theirs.seconds,
+            _ => 1.0,
+        };
+        for (sum, count) in self.counts.iter_mut().zip(&other.counts) {
+            *sum = sum.zip(*count).map(|(sum, count)| sum + count * scale);
+        }
+        self.doubt = self.doubt.or(other.doubt);
+    }
+}
+
+impl Turn {
+    /// None if everything in the program runs free.
+    pub fn placements(&self) -> &[crate::schedule::Placement] {
+        self.program.plan.sets.get(self.set).map_or(&[], |set| &set.placements)
+    }
+}

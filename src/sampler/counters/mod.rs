@@ -1,0 +1,252 @@
+//! The counters that have to be programmed, and take turns.
+
+mod block;
+mod formulas;
+mod guard;
+mod journal;
+mod lane;
+mod msr_lane;
+mod outlook;
+mod perf_lane;
+mod post;
+mod program;
+mod programs;
+mod station;
+mod sweep;
+mod tally;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use tracing::{info, warn};
+
+pub use lane::Pmu;
+pub use outlook::{Outlook, allowlist};
+pub use station::Round;
+pub use sweep::Sweep;
+
+use super::fault::{Fault, Incidents};
+use super::holds::{Claim, Holds};
+use super::inventory::Inventory;
+use super::meters::Meters;
+use crate::config::{Config, Source};
+use crate::events::Unit;
+use crate::fold::Table;
+use crate::groups::Group;
+use crate::hw::{Msr, MsrDriver};
+use crate::machine::Machine;
+use crate::snapshot::PlanStatus;
+use crate::topology::CpuId;
+use block::Block;
+use formulas::Formulas;
+use journal::Journal;
+use lane::Order;
+use post::Way;
+use programs::Programs;
+use station::Station;
+use tally::Scratch;
+
+/// How far the counters may go in a round.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Only an earlier run's leftovers are cleared.
+    Sweep,
+    /// The controls are read and not written.
+    Survey,
+    Count,
+    Release,
+}
+
+pub struct Counters {
+    pub phase: Phase,
+    /// Only ever appended to, so an index stays good.
+    pub stations: Vec<Station>,
+    programs: Programs,
+    formulas: Formulas,
+    /// The sources that may be used.
+    pub sources: Vec<Source>,
+    /// The MSR drivers that open, the kernel's first.
+    drivers: Vec<MsrDriver>,
+    /// A device that is locked, so that only one agent on the node writes registers.
+    lock: Option<Box<dyn Msr>>,
+    locked: bool,
+    journal: Journal,
+    swept: BTreeSet<CpuId>,
+    scratch: Scratch,
+    tick: u64,
+    /// It rises whenever some PMU's plan changes.
+    pub plan_version: u64,
+}
+
+impl Counters {
+    pub fn new(machine: &Machine, state_dir: Option<&Path>) -> Self {
+        let journal = Journal::open(state_dir, machine.host.read("proc/sys/kernel/random/boot_id").unwrap_or_default());
+        if !journal.leftovers.is_empty() {
+            info!(
+                "an earlier run was killed: clearing what it left in the counters of {} CPUs",
+                journal.leftovers.len()
+            );
+        }
+        let (stations, programs, formulas, sources, drivers, lock, swept, scratch) = Default::default();
+        Self {
+            phase: Phase::Sweep,
+            stations,
+            programs,
+            formulas,
+            sources,
+            drivers,
+            lock,
+            locked: false,
+            journal,
+            swept,
+            scratch,
+            tick: 0,
+            plan_version: 0,
+        }
+    }
+
+    /// Sets the groups of each core class. A survey must follow.
+    pub fn configure(&mut self, classes: Vec<Vec<Group>>, config: &Config, table: &mut Table) {
+        self.formulas = Formulas::new(classes.iter().flatten(), table);
+        self.programs = Programs::new(classes, config.reserve_counters);
+    }
+
+    pub fn has_groups(&self) -> bool {
+        self.programs.classes.iter().any(|groups| !groups.is_empty())
+    }
+
+    pub fn survey(&mut self, machine: &Machine, inventory: &Inventory, config: &Config, table: &mut Table) {
+        self.sources = post::sources(config, inventory);
+        self.drivers = [Source::Msr, Source::MsrSafe].into_iter().filter_map(|it| inventory.open_driver(it)).collect();
+        let posts = post::posts(machine, inventory, config, &self.programs.classes, table);
+        let mut posts: BTreeMap<_, _> = posts.into_iter().map(|post| ((post.unit, post.site.site), post)).collect();
+        for station in &mut self.stations {
+            station.repost(posts.remove(&(station.unit, station.site)));
+        }
+        self.stations.reserve_exact(posts.len());
+        self.stations.extend(posts.into_values().map(Station::new));
+        self.plan_version += 1;
+    }
+
+    pub fn retry(&mut self) {
+        self.stations.iter_mut().for_each(Station::retry);
+    }
+
+    pub fn begin_round(&mut self, machine: &Machine, holds: &Holds) {
+        self.tick += 1;
+        let mut writes = !self.journal.leftovers.is_empty();
+        for station in &mut self.stations {
+            station.lent =
+                station.post.as_ref().is_some_and(|post| post.site.cpus.iter().any(|cpu| holds.cover(cpu.id)));
+            writes |= matches!(station.way(), Some(Way::Msr(..)));
+        }
+        if writes && !self.locked {
+            // Opening a device does not disturb its CPU, so every agent can use the first.
+            let first = machine.topology.cpus.first().zip(self.drivers.first());
+            self.lock = self
+                .lock
+                .take()
+                .or_else(|| first.and_then(|(cpu, &driver)| machine.host.open_msr(cpu.id, driver, false).ok()));
+            self.locked = self.lock.as_ref().is_none_or(|device| device.try_lock());
+        }
+    }
+
+    /// What is to be cleared through `cpu`, the first time that this is asked.
+    pub fn sweep(&mut self, machine: &Machine, cpu: CpuId) -> Option<Box<Sweep>> {
+        let undo = self.journal.leftovers.get(&cpu).filter(|_| self.locked && self.swept.insert(cpu))?.clone();
+        let class = &machine.platform.classes[machine.platform.class_of.get(&cpu).copied().unwrap_or(0)];
+        let blocks = post::UNITS.into_iter().flat_map(|unit| Block::of(unit, &machine.platform, &class.pmu)).collect();
+        let outcome = Err(Fault::MsrOpen(cpu, MsrDriver::Kernel, nix::errno::Errno::ENOENT));
+        Some(Box::new(Sweep { drivers: self.drivers.clone(), blocks, undo, outcome }))
+    }
+
+    pub fn swept(&mut self, machine: &Machine, cpu: CpuId, sweep: &Sweep) {
+        match sweep.outcome {
+            Ok(()) => self.journal.cleared(cpu),
+            Err(fault) if self.swept.first() == Some(&cpu) => {
+                warn!("cannot clear the earlier run's counters: {}", fault.explain(&*machine.host, None));
+            }
+            Err(_) => {}
+        }
+    }
+
+    /// Gives a station's PMU its order. Returns whether that is anything but to go on, and so cannot wait.
+    pub fn brief(
+        &mut self,
+        index: usize,
+        pmu: &mut Option<Box<Pmu>>,
+        machine: &Machine,
+        meters: &Meters,
+        table: &mut Table,
+    ) -> bool {
+        let station = &mut self.stations[index];
+        let barred = matches!(station.way(), Some(Way::Msr(..))) && !self.locked;
+        let wanted = matches!(self.phase, Phase::Survey | Phase::Count) && !station.lent && !barred;
+        let Some(connected) = station.connect(pmu, wanted) else { return pmu.is_some() };
+        if self.phase != Phase::Count {
+            return true;
+        }
+        let compile =
+            |post: &_, way: &_, free, running| self.programs.get(&machine.platform, post, way, free, running, table);
+        let replanned = station.order(connected, self.tick, meters, &mut self.journal, compile);
+        self.plan_version += u64::from(replanned);
+        replanned || connected.order == Order::Survey
+    }
+
+    /// To be called between giving orders and carrying them out, and again after.
+    pub fn save_journal(&mut self) {
+        self.journal.save();
+    }
+
+    pub fn take(
+        &mut self,
+        index: usize,
+        pmu: &mut Pmu,
+        round: &Round<'_>,
+        table: &mut Table,
+        incidents: &mut Incidents,
+    ) {
+        self.stations[index].take(pmu, round, &mut self.scratch, table, incidents);
+        self.stations[index].settle(&mut self.journal);
+    }
+
+    pub fn fold(&mut self, meters: &Meters, window_seconds: f64, table: &mut Table) {
+        for station in &self.stations {
+            if let Some((tally, post)) = station.tally.as_ref().zip(station.post.as_ref()) {
+                tally.fold(&post.seat, window_seconds, table);
+            }
+        }
+        self.formulas.evaluate(meters, window_seconds, table);
+    }
+
+    /// Whether nothing of ours is left in the counters that `claim` covers.
+    pub fn has_freed(&self, claim: &Claim) -> bool {
+        let mut holding =
+            self.stations.iter().filter(|station| station.holding).filter_map(|station| station.post.as_ref());
+        !holding.any(|post| post.site.cpus.iter().any(|cpu| claim.covers(cpu.id)))
+    }
+
+    pub fn paused_cpus(&self) -> usize {
+        self.stations.iter().filter(|station| station.unit == Unit::Core && station.lent && !station.holding).count()
+    }
+
+    /// Whether `source` counts, or why not. `None` if it has not been tried.
+    pub fn state_of(&self, source: Source) -> Option<Result<(), Option<Fault>>> {
+        let mut using = self.stations.iter().filter(|station| station.way().is_some_and(|way| way.source() == source));
+        if using.clone().any(|station| station.counts() || station.lent && station.proven) {
+            return Some(Ok(()));
+        }
+        let fault = self.stations.iter().flat_map(|station| &station.faults).find(|(failed, _)| *failed == source);
+        let mut ways = self.stations.iter().filter_map(|station| station.post.as_ref()).flat_map(|post| &post.ways);
+        match fault {
+            Some(&(_, fault)) => Some(Err(Some(fault))),
+            None if !ways.any(|way| way.source() == source) => Some(Err(None)),
+            None if source != Source::Perf && !self.locked => Some(Err(Some(Fault::OtherAgent))),
+            None => using.any(|station| station.tally.is_some()).then_some(Err(Some(Fault::CountersTaken))),
+        }
+    }
+
+    pub fn plans(&self) -> Vec<PlanStatus> {
+        outlook::describe(self.stations.iter().filter_map(|station| Some((station.post.as_ref()?, station.program()?))))
+    }
+}

@@ -1,0 +1,112 @@
+//! What the counters would do on a machine, worked out without touching them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::block::Block;
+use super::formulas::Formulas;
+use super::post::{self, Post, Way};
+use super::program::{Program, uses};
+use super::programs::{FreeRunning, Programs};
+use super::tally;
+use crate::config::Config;
+use crate::events::Unit;
+use crate::fold::Table;
+use crate::groups::Group;
+use crate::machine::Machine;
+use crate::platform::Platform;
+use crate::sampler::inventory::Inventory;
+use crate::sampler::meters::{Measure, Meters};
+use crate::snapshot::PlanStatus;
+use crate::topology::cpulist;
+
+pub struct Outlook(Vec<(Post, Arc<Program>)>);
+
+impl Outlook {
+    /// It assumes that the best way to each PMU works, and that only the watchdog holds a counter.
+    pub fn new(
+        machine: &Machine,
+        inventory: &Inventory,
+        config: &Config,
+        classes: &[Vec<Group>],
+        meters: &Meters,
+        table: &mut Table,
+    ) -> Self {
+        let mut programs = Programs::new(classes.to_vec(), config.reserve_counters);
+        let posts = post::posts(machine, inventory, config, classes, table);
+        let plan = |post: Post| {
+            let has = |measure| post.unit == Unit::Core && meters.find(post.site.site, &measure).is_some();
+            let running = FreeRunning { cycles: has(Measure::Aperf), instructions: has(Measure::Irperf) };
+            let free = post.ways[0].expected(machine, inventory, post.unit);
+            let program = programs.get(&machine.platform, &post, &post.ways[0], free, running, table);
+            (post, program)
+        };
+        Self(posts.into_iter().map(plan).collect())
+    }
+
+    pub fn descriptors(&self) -> usize {
+        let of = |(post, program): &(Post, Arc<Program>)| match &post.ways[0] {
+            Way::Msr(.., blocks) => blocks.len(),
+            Way::Perf(targets, _) => {
+                let each_set =
+                    |set: &crate::schedule::Set| set.placements.len() + usize::from(targets[0].aperf.is_some());
+                targets.len() * program.plan.sets.iter().map(each_set).sum::<usize>()
+            }
+        };
+        self.0.iter().map(of).sum()
+    }
+
+    pub fn plans(&self) -> Vec<PlanStatus> {
+        describe(self.0.iter().map(|(post, program)| (post, program)))
+    }
+
+    /// Makes present every series that the groups would have.
+    pub fn rehearse(&self, classes: &[Vec<Group>], meters: &Meters, table: &mut Table) {
+        self.0.iter().for_each(|(post, program)| tally::rehearse(program, &post.seat, table));
+        Formulas::new(classes.iter().flatten(), table).rehearse(meters, table);
+    }
+}
+
+/// Each program once, with the CPUs that follow it.
+pub(super) fn describe<'a>(posts: impl Iterator<Item = (&'a Post, &'a Arc<Program>)>) -> Vec<PlanStatus> {
+    let mut followed: Vec<(&Post, &Arc<Program>, Vec<_>)> = Vec::new();
+    for (post, program) in posts {
+        let cpus = post.site.cpus.iter().map(|cpu| cpu.id);
+        match followed.iter_mut().find(|(_, known, _)| Arc::ptr_eq(known, program)) {
+            Some((.., all)) => all.extend(cpus),
+            None => followed.push((post, program, cpus.collect())),
+        }
+    }
+    let status = |(post, program, mut cpus): (&Post, &Arc<Program>, Vec<_>)| {
+        cpus.sort_unstable();
+        let pmu = match (post.unit, post.site.cpus[0].core_type) {
+            (Unit::Core, Some(kind)) => format!("{} cores", kind.name().replace('_', "-")),
+            (Unit::Core, None) => "cores".into(),
+            (Unit::L3, _) => "L3 caches".into(),
+            (Unit::Fabric, _) => "Data Fabric".into(),
+            (Unit::Memory, _) => "memory controllers".into(),
+        };
+        PlanStatus {
+            pmu,
+            cpus: cpulist::format(cpus),
+            sets: program.describe_sets(),
+            unplaced: program.describe_unplaced(),
+        }
+    };
+    followed.into_iter().map(status).collect()
+}
+
+/// The registers that counting `classes` needs, each with the bits that may be written.
+pub fn allowlist(platform: &Platform, classes: &[Vec<Group>]) -> BTreeMap<u32, u64> {
+    let mut masks = BTreeMap::new();
+    for (class, groups) in platform.classes.iter().zip(classes) {
+        let blocks = post::UNITS
+            .into_iter()
+            .filter(|&unit| uses(groups, unit))
+            .flat_map(|unit| Block::of(unit, platform, &class.pmu));
+        for block in blocks {
+            block.allowlist().for_each(|(register, mask)| *masks.entry(register).or_default() |= mask);
+        }
+    }
+    masks
+}

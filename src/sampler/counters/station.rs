@@ -1,0 +1,235 @@
+//! The sampler's side of one PMU: which way it is reached, what it is told to count, and what comes of that.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::journal::Journal;
+use super::lane::{Free, Order, Pmu, Turn};
+use super::post::{Post, Way};
+use super::program::Program;
+use super::programs::FreeRunning;
+use super::tally::{Elapsed, Scratch, Tally};
+use crate::config::Source;
+use crate::events::Unit;
+use crate::fold::Table;
+use crate::sampler::fault::{Doubt, Fault, Incidents};
+use crate::sampler::meters::{Meter, Meters};
+use crate::sampler::site::Site;
+use crate::schedule;
+use crate::topology::CpuId;
+
+/// A 40-bit counter can wrap in little more.
+const LONGEST_STRETCH_SECONDS: f64 = 120.0;
+/// Far more than 128 events in each cycle.
+const MOST_EVENTS_PER_SECOND: f64 = 2e12;
+
+pub struct Station {
+    pub unit: Unit,
+    pub site: Site,
+    /// `None` while its CPUs are offline, or once nothing is to be counted here.
+    pub post: Option<Post>,
+    /// The CPU through which it was last reached.
+    pub cpu: CpuId,
+    /// The index of the way in use: past the end once all have failed.
+    way: usize,
+    /// The way of the [`Pmu`] that its visit has.
+    connected: Option<Way>,
+    pub faults: Vec<(Source, Fault)>,
+    /// It has counted by this way.
+    pub proven: bool,
+    /// It may have something to put back.
+    pub holding: bool,
+    pub lent: bool,
+    /// The CPU under which the journal lists it.
+    noted: Option<CpuId>,
+    plan: Option<(Free, FreeRunning, Arc<Program>)>,
+    pub tally: Option<Tally>,
+}
+
+/// What a visit's stretch is judged by.
+pub struct Round<'a> {
+    pub meters: &'a Meters,
+    /// When the visit read the clocks, and how long it took in all.
+    pub at: Duration,
+    pub took: Duration,
+    pub suspended: bool,
+    pub aperf_unit: f64,
+    pub window_seconds: f64,
+}
+
+impl Station {
+    pub fn new(post: Post) -> Self {
+        let (connected, faults, noted, plan, tally) = Default::default();
+        let (unit, site, cpu) = (post.unit, post.site.site, post.site.cpus[0].id);
+        Self {
+            unit,
+            site,
+            cpu,
+            post: Some(post),
+            way: 0,
+            connected,
+            faults,
+            proven: false,
+            holding: false,
+            lent: false,
+            noted,
+            plan,
+            tally,
+        }
+    }
+
+    pub fn way(&self) -> Option<&Way> {
+        self.post.as_ref()?.ways.get(self.way)
+    }
+
+    pub fn program(&self) -> Option<&Arc<Program>> {
+        self.plan.as_ref().map(|(.., program)| program)
+    }
+
+    pub fn counts(&self) -> bool {
+        self.tally.as_ref().is_some_and(Tally::counts)
+    }
+
+    /// Takes the result of a new survey.
+    pub fn repost(&mut self, post: Option<Post>) {
+        if post.as_ref().map(|post| &post.ways) != self.post.as_ref().map(|post| &post.ways) {
+            (self.way, self.proven, self.tally) = (0, false, None);
+            self.faults.clear();
+        }
+        (self.post, self.plan) = (post, None);
+    }
+
+    /// Gives the ways that have failed another chance.
+    pub fn retry(&mut self) {
+        if self.way().is_none() {
+            self.way = 0;
+        }
+    }
+
+    /// Gives `pmu` the way that is wanted, or none. Returns it unless it has first to let go of the old one.
+    pub fn connect<'a>(&mut self, pmu: &'a mut Option<Box<Pmu>>, wanted: bool) -> Option<&'a mut Pmu> {
+        let way = self.post.as_ref().and_then(|post| post.ways.get(self.way)).filter(|_| wanted);
+        if self.connected.as_ref() != way {
+            self.plan = None;
+            if let Some(pmu) = pmu.as_mut().filter(|pmu| pmu.is_holding()) {
+                pmu.order = Order::Release;
+                return None;
+            }
+            (*pmu, self.connected) = (way.map(|way| Box::new(way.connect())), way.cloned());
+        }
+        pmu.as_deref_mut()
+    }
+
+    /// Tells `pmu` which set to count in this tick. Returns whether the program is a new one.
+    pub fn order(
+        &mut self,
+        pmu: &mut Pmu,
+        tick: u64,
+        meters: &Meters,
+        journal: &mut Journal,
+        compile: impl FnOnce(&Post, &Way, Free, FreeRunning) -> Arc<Program>,
+    ) -> bool {
+        let (Some(post), Some(way), Some(free)) = (&self.post, &self.connected, pmu.free()) else {
+            pmu.order = Order::Survey;
+            return false;
+        };
+        let running = FreeRunning {
+            cycles: meters.cycles(self.cpu).is_some(),
+            instructions: meters.instructions(self.cpu).is_some(),
+        };
+        let stale = self.plan.as_ref().is_none_or(|plan| (plan.0, plan.1) != (free, running));
+        if stale {
+            let program = compile(post, way, free, running);
+            journal.note(self.unit, *self.noted.get_or_insert(self.cpu), pmu.liabilities(&program.plan));
+            self.plan = Some((free, running, program));
+        }
+        let program = Arc::clone(self.program().expect("it has just been planned"));
+        let set = schedule::turn(tick, post.position, program.plan.sets.len().max(1));
+        pmu.order = Order::Count(Turn { program, set });
+        self.holding = true;
+        stale
+    }
+
+    pub fn take(
+        &mut self,
+        pmu: &mut Pmu,
+        round: &Round<'_>,
+        scratch: &mut Scratch,
+        table: &mut Table,
+        incidents: &mut Incidents,
+    ) {
+        if let Some((turn, since)) = pmu.counted.take() {
+            self.proven = true;
+            self.faults.retain(|&(source, _)| source != pmu.source);
+            pmu.stretch.doubt.inspect(|&doubt| incidents.discard(doubt));
+            match self.elapsed(&turn, since, round) {
+                Ok(Some(elapsed)) => self.count(&turn, pmu, elapsed, round, scratch, table, incidents),
+                Ok(None) => {}
+                Err(doubt) => incidents.discard(doubt),
+            }
+        }
+        self.holding = pmu.is_holding();
+        if pmu.outcome.is_err() || pmu.order == Order::Release {
+            self.tally = None;
+        }
+        if let Err(fault) = pmu.outcome {
+            self.faults.retain(|&(source, _)| source != pmu.source);
+            self.faults.push((pmu.source, fault));
+            if self.proven || matches!(fault, Fault::CpuFails(..)) {
+                incidents.error(fault);
+            } else if pmu.order != Order::Release {
+                self.way += 1;
+            }
+        }
+    }
+
+    /// Takes it out of the journal once it has let go.
+    pub fn settle(&mut self, journal: &mut Journal) {
+        if let Some(cpu) = self.noted.take_if(|_| !self.holding) {
+            journal.note(self.unit, cpu, Vec::new());
+        }
+    }
+
+    /// `None` if the clocks by which the stretch would be scaled do not cover the same time.
+    fn elapsed(&self, turn: &Turn, since: Duration, round: &Round<'_>) -> Result<Option<Elapsed>, Doubt> {
+        let seconds = round.at.saturating_sub(since).as_secs_f64();
+        if round.suspended {
+            return Err(Doubt::Suspend);
+        } else if seconds > LONGEST_STRETCH_SECONDS {
+            return Err(Doubt::Gap);
+        }
+        let gained = |meter: Option<&Meter>| {
+            meter.filter(|_| self.unit == Unit::Core)?.step.filter(|step| step.since == since).map(|step| step.amount)
+        };
+        let (cycles, instructions) =
+            (gained(round.meters.cycles(self.cpu)), gained(round.meters.instructions(self.cpu)));
+        let complete = seconds > 0.0 && (cycles.is_some() || turn.program.free_cycles.is_none());
+        Ok(complete.then_some(Elapsed { seconds, cycles, instructions, aperf_unit: round.aperf_unit }))
+    }
+
+    #[allow(clippy::too_many_arguments)]
+    fn count(
+        &mut self,
+        turn: &Turn,
+        pmu: &mut Pmu,
+        elapsed: Elapsed,
+        round: &Round<'_>,
+        scratch: &mut Scratch,
+        table: &mut Table,
+        incidents: &mut Incidents,
+    ) {
+        let Some(post) = &self.post else { return };
+        // A visit that hung halfway has counts and cycles of different times, whose ratio would spoil later estimates.
+        let skewed = turn.program.plan.sets.len() > 1 && round.took.as_secs_f64() > 0.05 + elapsed.seconds / 2.0;
+        let most = MOST_EVENTS_PER_SECOND * (elapsed.seconds + round.took.as_secs_f64());
+        for count in &mut pmu.stretch.counts {
+            if count.take_if(|count| skewed || *count > most).is_some() {
+                incidents.discard(if skewed { Doubt::Gap } else { Doubt::Implausible });
+            }
+        }
+        let outdated = self.tally.take_if(|tally| !Arc::ptr_eq(&tally.program, &turn.program));
+        let tally =
+            self.tally.get_or_insert_with(|| Tally::new(Arc::clone(&turn.program), round.window_seconds, outdated));
+        tally.take(turn, &pmu.stretch, elapsed, &post.seat, scratch, table);
+    }
+}

@@ -1,0 +1,275 @@
+//! One PMU's stretches, turned into estimates, totals and the inputs of formulas.
+
+use std::sync::Arc;
+
+use super::lane::{Stretch, Turn};
+use super::program::{Feed, Program, Sum, is_whole_core};
+use crate::fold::{Places, Table, Window};
+use crate::groups::Term;
+use crate::schedule::{Estimate, Estimator, Observation, Plan, Tick};
+use crate::topology::Level;
+
+/// The time between two visits, and what ran free during it.
+#[derive(Clone, Copy, Debug)]
+pub struct Elapsed {
+    pub seconds: f64,
+    pub cycles: Option<f64>,
+    pub instructions: Option<f64>,
+    /// Cycles for each count of APERF.
+    pub aperf_unit: f64,
+}
+
+/// Where a tally's numbers go.
+#[derive(Clone, Copy, Debug)]
+pub struct Seat {
+    pub places: Places,
+    /// The sampled threads of its core, each of which counts the whole core's events.
+    pub siblings: usize,
+}
+
+/// Buffers that every tally can use in turn.
+#[derive(Default)]
+pub struct Scratch {
+    observed: Vec<Observation>,
+    estimates: Vec<Option<Estimate>>,
+    by_time: Vec<Option<Estimate>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct TermState {
+    /// The visits since it last counted.
+    unseen: u32,
+    /// How long it has counted.
+    seconds: f64,
+    /// How long it has had estimates without a break.
+    covered: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct SumState {
+    /// A difference of estimates can be negative for a tick. Later increments make up for that.
+    debt: f64,
+    was_estimated: bool,
+}
+
+pub struct Tally {
+    pub program: Arc<Program>,
+    by_cycles: Estimator,
+    /// A thread's own cycles say nothing of its whole core's events, which are therefore estimated by time.
+    by_time: Option<Box<Estimator>>,
+    terms: Vec<TermState>,
+    sums: Vec<SumState>,
+    /// The running time that each group has been credited with.
+    credited: Vec<f64>,
+    window: Window,
+}
+
+impl Tally {
+    /// What an earlier tally has learned is kept if the terms are the same, as when a counter has been taken.
+    pub fn new(program: Arc<Program>, window_seconds: f64, earlier: Option<Self>) -> Self {
+        let (terms, sets) = (&program.plan.terms, program.plan.sets.len());
+        let mut tally = Self {
+            by_cycles: Estimator::new(terms.len(), sets),
+            by_time: terms.iter().any(is_whole_core).then(|| Box::new(Estimator::new(terms.len(), sets))),
+            terms: vec![TermState { unseen: u32::MAX, seconds: 0.0, covered: 0.0 }; terms.len()],
+            sums: vec![SumState::default(); program.sums.len()],
+            credited: vec![0.0; program.groups.len()],
+            window: Window::new(window_seconds, program.window_width),
+            program,
+        };
+        let alike = |old: &Plan| old.terms == tally.program.plan.terms && (old.sets.len() > 1) == (sets > 1);
+        if let Some(earlier) = earlier.filter(|earlier| alike(&earlier.program.plan)) {
+            (tally.by_cycles, tally.by_time) = (earlier.by_cycles, earlier.by_time);
+            for (term, old) in tally.terms.iter_mut().zip(earlier.terms) {
+                term.unseen = old.unseen;
+            }
+        }
+        tally
+    }
+
+    /// An event that has missed three whole rotations is no longer estimated.
+    fn is_live(&self, term: usize) -> bool {
+        self.terms[term].unseen as usize <= 3 * self.program.plan.sets.len().max(1)
+    }
+
+    fn is_sum_live(&self, sum: &Sum) -> bool {
+        sum.terms.iter().all(|&(_, term)| self.is_live(term))
+    }
+
+    /// Whether anything is being counted.
+    pub fn counts(&self) -> bool {
+        let plan = &self.program.plan;
+        let mut placed = plan.sets.iter().flat_map(|set| &set.placements).map(|placement| placement.term);
+        if plan.sets.is_empty() {
+            (0..plan.terms.len()).any(|term| self.is_live(term))
+        } else {
+            placed.any(|term| self.is_live(term))
+        }
+    }
+
+    pub fn take(
+        &mut self,
+        turn: &Turn,
+        stretch: &Stretch,
+        elapsed: Elapsed,
+        seat: &Seat,
+        scratch: &mut Scratch,
+        table: &mut Table,
+    ) {
+        self.observe(turn, stretch, elapsed, &mut scratch.observed);
+        self.estimate(elapsed, scratch);
+        let program = Arc::clone(&self.program);
+        for (index, sum) in program.sums.iter().enumerate() {
+            self.add_sum(index, sum, seat, &scratch.estimates, table);
+        }
+        for (credited, (column, terms)) in self.credited.iter_mut().zip(&program.groups) {
+            // A group has counted for as long as its least counted event.
+            let seconds = terms.iter().map(|&term| self.terms[term].seconds).reduce(f64::min).unwrap_or(0.0);
+            if seconds > *credited {
+                table.add(*column, &seat.places, seconds - std::mem::replace(credited, seconds));
+            }
+        }
+        self.remember(turn.set, elapsed, scratch);
+    }
+
+    fn observe(&mut self, turn: &Turn, stretch: &Stretch, elapsed: Elapsed, observed: &mut Vec<Observation>) {
+        observed.clear();
+        observed.resize(self.terms.len(), Observation::default());
+        self.terms.iter_mut().for_each(|term| term.unseen = term.unseen.saturating_add(1));
+        let mut see = |term: usize, count: f64, share: f64, seconds| {
+            // Two clocks read a moment apart can make the share a little more than all.
+            observed[term] = Observation { count: count / share.max(1.0), share: share.min(1.0) };
+            self.terms[term] = TermState { unseen: 0, seconds: self.terms[term].seconds + seconds, ..self.terms[term] };
+        };
+        let seconds = stretch.part.map_or(elapsed.seconds, |part| part.seconds);
+        let of_cycles =
+            stretch.part.and_then(|part| part.aperf).zip(elapsed.cycles).filter(|&(part, all)| part > 0.0 && all > 0.0);
+        let of_cycles = of_cycles.map(|(part, all)| part * elapsed.aperf_unit / all);
+        for (placement, count) in turn.placements().iter().zip(&stretch.counts) {
+            let share = of_cycles.filter(|_| !placement.event.whole_core).unwrap_or(seconds / elapsed.seconds);
+            if let Some(count) = *count {
+                see(placement.term, count, share, seconds);
+            }
+        }
+        for (term, count) in
+            [(self.program.free_cycles, elapsed.cycles), (self.program.free_instructions, elapsed.instructions)]
+        {
+            if let Some((term, count)) = term.zip(count) {
+                see(term, count, 1.0, elapsed.seconds);
+            }
+        }
+    }
+
+    fn estimate(&mut self, elapsed: Elapsed, Scratch { observed, estimates, by_time }: &mut Scratch) {
+        let counted =
+            self.program.plan.index_of(Term::Instructions).map(|term| observed[term]).filter(|seen| seen.share > 0.0);
+        let instructions = elapsed.instructions.or(counted.map(|seen| seen.count / seen.share));
+        let tick = Tick { seconds: elapsed.seconds, cycles: elapsed.cycles, instructions, observed };
+        estimates.clear();
+        estimates.resize(observed.len(), None);
+        self.by_cycles.advance(&tick, estimates);
+        if let Some(estimator) = &mut self.by_time {
+            by_time.clone_from(estimates);
+            estimator.advance(&Tick { cycles: None, instructions: None, ..tick }, by_time);
+        }
+        for (index, (estimate, term)) in estimates.iter_mut().zip(&self.program.plan.terms).enumerate() {
+            *estimate = if is_whole_core(term) { by_time[index] } else { *estimate }.filter(|_| self.is_live(index));
+        }
+    }
+
+    fn weight(&self, &(weight, term): &(f64, usize), seat: &Seat) -> f64 {
+        if is_whole_core(&self.program.plan.terms[term]) { weight / seat.siblings as f64 } else { weight }
+    }
+
+    fn add_sum(&mut self, index: usize, sum: &Sum, seat: &Seat, estimates: &[Option<Estimate>], table: &mut Table) {
+        let Some([events, uncertainty]) = sum.columns else { return };
+        let (mut gained, mut lost, mut uncertain) = (0.0, 0.0, 0.0);
+        for term in &sum.terms {
+            let (Some(estimate), weight) = (estimates[term.1], self.weight(term, seat)) else { return };
+            *(if weight < 0.0 { &mut lost } else { &mut gained }) += weight.abs() * estimate.count;
+            uncertain += weight.abs() * estimate.uncertainty;
+        }
+        let (state, places) = (&mut self.sums[index], places(seat, sum.whole_core));
+        let net = gained - lost - state.debt;
+        state.debt = (-net).clamp(0.0, lost);
+        table.add(events, &places, net.max(0.0));
+        if uncertain > 0.0 {
+            state.was_estimated = true;
+            table.add(uncertainty, &places, uncertain);
+        }
+    }
+
+    /// Adds the tick to the window: to each term's estimate, and to the set's own record if all of that was seen.
+    fn remember(&mut self, set: usize, elapsed: Elapsed, Scratch { observed, estimates, .. }: &Scratch) {
+        let ledger = self.program.ledgers.get(set).filter(|ledger| !ledger.terms.is_empty());
+        if let Some(ledger) = ledger.filter(|ledger| ledger.terms.iter().all(|&term| observed[term].share > 0.0)) {
+            self.window.add(ledger.start, elapsed.seconds);
+            self.window.add(ledger.start + 1, elapsed.cycles.unwrap_or(0.0));
+            for (offset, &term) in ledger.terms.iter().enumerate() {
+                self.window.add(ledger.start + 2 + offset, observed[term].count / observed[term].share);
+            }
+        }
+        for (term, (estimate, state)) in estimates.iter().zip(&mut self.terms).enumerate() {
+            self.window.add(term, estimate.map_or(0.0, |estimate| estimate.count));
+            state.covered = if estimate.is_some() { state.covered + elapsed.seconds } else { 0.0 };
+        }
+        self.window.advance(elapsed.seconds);
+    }
+
+    /// Keeps the totals present, and gives each formula its inputs as totals over `window_seconds`.
+    pub fn fold(&self, seat: &Seat, window_seconds: f64, table: &mut Table) {
+        for (sum, state) in self.program.sums.iter().zip(&self.sums).filter(|(sum, _)| self.is_sum_live(sum)) {
+            for &column in sum.columns.iter().flatten().take(1 + usize::from(state.was_estimated)) {
+                table.add(column, &places(seat, sum.whole_core), 0.0);
+            }
+        }
+        for (column, terms) in &self.program.groups {
+            if terms.iter().any(|&term| self.is_live(term)) {
+                table.add(*column, &seat.places, 0.0);
+            }
+        }
+        for feed in &self.program.feeds {
+            let mut terms = feed.inputs.iter().flat_map(|&(_, sum)| &self.program.sums[sum].terms);
+            if terms.all(|&(_, term)| self.terms[term].covered > 0.0) {
+                for &(column, sum) in &feed.inputs {
+                    let terms = self.program.sums[sum].terms.iter();
+                    let rate: f64 = terms.map(|term| self.weight(term, seat) * self.rate(feed, term.1)).sum();
+                    table.sum(column, &places(seat, feed.whole_core), rate.max(0.0) * window_seconds);
+                }
+            }
+        }
+    }
+
+    /// A term's rate for `feed`. Inputs that count together are taken from those same stretches and scaled alike.
+    fn rate(&self, feed: &Feed, term: usize) -> f64 {
+        let window = &self.window;
+        let at_home = feed.home.and_then(|set| {
+            let ledger = &self.program.ledgers[set];
+            let count = window.increase(ledger.start + 2 + ledger.terms.binary_search(&term).ok()?);
+            let (seconds, cycles) = (window.increase(ledger.start), window.increase(ledger.start + 1));
+            match self.program.free_cycles {
+                Some(all) if cycles > 0.0 && !feed.whole_core => Some(count / cycles * window.rate(all)?),
+                _ => (seconds > 0.0).then(|| count / seconds),
+            }
+        });
+        // The window may reach back to before the term's first turn.
+        at_home.unwrap_or_else(|| window.increase(term) / window.seconds().min(self.terms[term].covered))
+    }
+}
+
+/// Makes present every series that a tally of `program` could have.
+pub fn rehearse(program: &Program, seat: &Seat, table: &mut Table) {
+    let is_placed = |sum: &Sum| sum.terms.iter().all(|(_, term)| !program.plan.unplaced.contains(term));
+    for sum in program.sums.iter().filter(|sum| is_placed(sum)) {
+        let columns = sum.columns.iter().flatten().take(1 + usize::from(program.plan.sets.len() > 1));
+        columns.for_each(|&column| table.add(column, &places(seat, sum.whole_core), 0.0));
+    }
+    program.groups.iter().for_each(|&(column, _)| table.add(column, &seat.places, 0.0));
+    for feed in program.feeds.iter().filter(|feed| feed.inputs.iter().all(|&(_, sum)| is_placed(&program.sums[sum]))) {
+        feed.inputs.iter().for_each(|&(column, _)| table.sum(column, &places(seat, feed.whole_core), 0.0));
+    }
+}
+
+fn places(seat: &Seat, whole_core: bool) -> Places {
+    if whole_core && seat.siblings > 1 { seat.places.without(Level::Thread) } else { seat.places }
+}

@@ -1,0 +1,80 @@
+//! Which ways into the hardware this kernel offers.
+
+use std::collections::BTreeMap;
+
+use crate::config::Source;
+use crate::hw::MsrDriver;
+use crate::hw::diagnosis::{self, Diagnosis};
+use crate::hw::pmus::Pmus;
+use crate::hw::powercap::{self, Zone};
+use crate::machine::Machine;
+use crate::snapshot::Signal;
+
+#[derive(Debug, PartialEq)]
+pub struct Inventory {
+    pub pmus: Pmus,
+    pub zones: Vec<Zone>,
+    /// Why an MSR driver cannot be opened.
+    closed: BTreeMap<MsrDriver, Diagnosis>,
+    pub nmi_watchdog: bool,
+}
+
+pub fn driver_of(source: Source) -> Option<MsrDriver> {
+    match source {
+        Source::Msr => Some(MsrDriver::Kernel),
+        Source::MsrSafe => Some(MsrDriver::Safe),
+        _ => None,
+    }
+}
+
+impl Inventory {
+    /// It opens devices but reads none, so it cannot hang on a CPU.
+    pub fn take(machine: &Machine) -> Self {
+        let host = &*machine.host;
+        let cpu = machine.topology.cpus.iter().map(|cpu| cpu.id).find(|cpu| !machine.excluded.contains(cpu));
+        let closed = [MsrDriver::Kernel, MsrDriver::Safe].into_iter().filter_map(|driver| {
+            let error = host.open_msr(cpu?, driver, false).err()?;
+            Some((driver, diagnosis::msr_open(host, cpu?, driver, diagnosis::errno(&error))))
+        });
+        Self {
+            pmus: Pmus::read(host),
+            zones: powercap::zones(host).unwrap_or_default(),
+            closed: closed.collect(),
+            nmi_watchdog: host.read("proc/sys/kernel/nmi_watchdog").is_ok_and(|value| value == "1"),
+        }
+    }
+
+    /// As it would be if `driver` opened.
+    pub fn supposing(mut self, driver: MsrDriver) -> Self {
+        self.closed.remove(&driver);
+        self
+    }
+
+    /// The driver behind `source`, if it is an MSR driver and opens.
+    pub fn open_driver(&self, source: Source) -> Option<MsrDriver> {
+        driver_of(source).filter(|driver| !self.closed.contains_key(driver))
+    }
+
+    /// Why `source` has no way at all to `signal`.
+    pub fn absence(&self, machine: &Machine, signal: Signal, source: Source) -> Diagnosis {
+        let (host, guest) = (&*machine.host, machine.platform.guest);
+        if let Some(diagnosis) = driver_of(source).and_then(|driver| self.closed.get(&driver)) {
+            return diagnosis.clone();
+        }
+        match (source, signal) {
+            _ if machine.topology.cpus.iter().all(|cpu| machine.excluded.contains(&cpu.id)) => {
+                Diagnosis::new("every CPU is excluded", "narrow exclude_cpus")
+            }
+            (Source::Perf, Signal::Energy) => diagnosis::no_pmu("power", Some("rapl"), guest),
+            (Source::Perf, Signal::Cstate) => diagnosis::no_pmu("cstate_core", Some("intel_cstate"), guest),
+            (Source::Perf, Signal::Counters) => diagnosis::no_pmu("cpu", None, guest),
+            (Source::Perf, _) => diagnosis::no_pmu("msr", None, guest),
+            (Source::Powercap, _) => diagnosis::no_powercap_zones(host, guest),
+            (Source::Cpuidle, _) => Diagnosis::plain("the kernel has no cpuidle driver"),
+            (Source::Sysfs, _) => {
+                Diagnosis::new("sysfs shows no sensor", "run `modprobe coretemp` or `modprobe k10temp`")
+            }
+            (Source::Msr | Source::MsrSafe, _) => Diagnosis::plain("no such register is known on this processor"),
+        }
+    }
+}

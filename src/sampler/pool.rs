@@ -1,0 +1,199 @@
+//! The workers on which device I/O runs, because a read can hang for good.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::hw::Host;
+use crate::topology::CpuId;
+
+/// One works while the other waits for a CPU to answer.
+const WORKERS: usize = 2;
+/// No more threads are started while this many hang.
+const MOST_STUCK: usize = 256;
+/// A worker that has spent this long on one job is replaced.
+const PATIENCE: Duration = Duration::from_millis(200);
+const STACK_BYTES: usize = 256 * 1024;
+
+pub trait Job: Send + 'static {
+    /// The CPU on which it is best run.
+    fn wants(&self) -> Option<CpuId>;
+
+    fn run(&mut self, host: &dyn Host);
+}
+
+struct State<J> {
+    /// Each job with the round in which it was handed in.
+    waiting: VecDeque<(u64, J)>,
+    done: Vec<J>,
+    round: u64,
+    /// Jobs of this round that have not come back.
+    outstanding: usize,
+    /// Each worker that has not been given up on, and since when it has had its job.
+    workers: Vec<(u64, Option<Instant>)>,
+    hired: u64,
+    stuck: usize,
+    closed: bool,
+}
+
+struct Shared<J> {
+    host: Arc<dyn Host>,
+    state: Mutex<State<J>>,
+    work_arrived: Condvar,
+    round_ended: Condvar,
+}
+
+pub struct Pool<J: Job> {
+    shared: Arc<Shared<J>>,
+    threaded: bool,
+}
+
+impl<J> Shared<J> {
+    fn lock(&self) -> MutexGuard<'_, State<J>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<J: Job> Pool<J> {
+    /// Without threads, jobs run in the caller, in order: that is for a host whose time is simulated.
+    pub fn new(host: Arc<dyn Host>, threaded: bool) -> Self {
+        let (waiting, done, workers) = Default::default();
+        let state = State { waiting, done, round: 0, outstanding: 0, workers, hired: 0, stuck: 0, closed: false };
+        let (work_arrived, round_ended) = Default::default();
+        Self { shared: Arc::new(Shared { host, state: Mutex::new(state), work_arrived, round_ended }), threaded }
+    }
+
+    /// Runs `jobs`, and appends to `done` those that are back by `deadline`, with any from earlier rounds.
+    pub fn round(&self, jobs: impl Iterator<Item = J>, deadline: Instant, done: &mut Vec<J>) {
+        if !self.threaded {
+            done.extend(jobs.map(|mut job| {
+                job.run(&*self.shared.host);
+                job
+            }));
+            return;
+        }
+        let mut state = self.shared.lock();
+        state.round += 1;
+        let (round, before) = (state.round, state.waiting.len());
+        state.waiting.extend(jobs.map(|job| (round, job)));
+        state.outstanding = state.waiting.len() - before;
+        self.shared.work_arrived.notify_all();
+        loop {
+            self.replace_stuck_workers(&mut state);
+            let left = deadline.saturating_duration_since(Instant::now());
+            if state.outstanding == 0 || left.is_zero() {
+                break;
+            }
+            let woken = self.shared.round_ended.wait_timeout(state, left.min(PATIENCE / 2));
+            state = woken.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        done.append(&mut state.done);
+    }
+
+    fn replace_stuck_workers(&self, state: &mut State<J>) {
+        let before = state.workers.len();
+        state.workers.retain(|(_, since)| since.is_none_or(|since| since.elapsed() < PATIENCE));
+        state.stuck += before - state.workers.len();
+        while state.workers.len() < WORKERS && state.stuck < MOST_STUCK {
+            state.hired += 1;
+            let (shared, id) = (Arc::clone(&self.shared), state.hired);
+            let builder = thread::Builder::new().name("reader".into()).stack_size(STACK_BYTES);
+            if builder.spawn(move || work(&shared, id)).is_err() {
+                // The next round tries again, and meanwhile the readings are seen to be overdue.
+                break;
+            }
+            state.workers.push((id, None));
+        }
+    }
+}
+
+fn work<J: Job>(shared: &Shared<J>, id: u64) {
+    let mut on = None;
+    let mut state = shared.lock();
+    while !state.closed {
+        let Some(worker) = state.workers.iter().position(|&(worker, _)| worker == id) else {
+            state.stuck -= 1;
+            return;
+        };
+        if let Some((round, mut job)) = state.waiting.pop_front() {
+            state.workers[worker].1 = Some(Instant::now());
+            drop(state);
+            if on != job.wants() {
+                on = job.wants();
+                shared.host.run_on(on);
+            }
+            job.run(&*shared.host);
+            state = shared.lock();
+            state.done.push(job);
+            if round == state.round {
+                state.outstanding -= 1;
+                if state.outstanding == 0 {
+                    shared.round_ended.notify_one();
+                }
+            }
+        } else if on.take().is_some() {
+            // Otherwise the next round would first wake the CPU of this one's last job.
+            drop(state);
+            shared.host.run_on(None);
+            state = shared.lock();
+        } else {
+            state.workers[worker].1 = None;
+            state = shared.work_arrived.wait(state).unwrap_or_else(PoisonError::into_inner);
+        }
+    }
+}
+
+impl<J: Job> Drop for Pool<J> {
+    fn drop(&mut self) {
+        self.shared.lock().closed = true;
+        self.shared.work_arrived.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::{Receiver, channel};
+
+    use super::*;
+    use crate::hw::linux::tests::tree;
+
+    /// It hangs until its sender is dropped.
+    struct Gated(u32, Option<Receiver<()>>);
+
+    impl Job for Gated {
+        fn wants(&self) -> Option<CpuId> {
+            None
+        }
+
+        fn run(&mut self, _: &dyn Host) {
+            self.1.take().inspect(|gate| assert!(gate.recv().is_err()));
+        }
+    }
+
+    fn gather(pool: &Pool<Gated>, jobs: Vec<Gated>, count: usize) -> Vec<u32> {
+        let (mut jobs, mut done) = (jobs.into_iter(), Vec::new());
+        for _ in 0..3000 {
+            pool.round(&mut jobs, Instant::now() + Duration::from_millis(10), &mut done);
+            if done.len() >= count {
+                break;
+            }
+            thread::sleep(Duration::from_millis(10));
+        }
+        let mut numbers: Vec<_> = done.iter().map(|job| job.0).collect();
+        numbers.sort_unstable();
+        numbers
+    }
+
+    #[test]
+    fn jobs_get_past_more_hung_ones_than_there_are_workers() {
+        let (_root, host) = tree([]);
+        let pool = Pool::new(Arc::new(host), true);
+        let (gates, mut jobs): (Vec<_>, Vec<_>) =
+            (0..3).map(|number| (number, channel())).map(|(n, (gate, wait))| (gate, Gated(n, Some(wait)))).unzip();
+        jobs.extend([Gated(3, None), Gated(4, None)]);
+        assert_eq!(gather(&pool, jobs, 2), [3, 4]);
+        drop(gates);
+        assert_eq!(gather(&pool, Vec::new(), 3), [0, 1, 2]);
+    }
+}

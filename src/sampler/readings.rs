@@ -1,0 +1,257 @@
+//! Rounds of visits, from giving the orders to folding what comes back.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tracing::warn;
+
+use super::counters::{Counters, Phase, Round};
+use super::fault::Incidents;
+use super::forecast::shed_groups;
+use super::health::Subject;
+use super::holds::Holds;
+use super::hotplug::Hotplug;
+use super::inventory::Inventory;
+use super::meters::Meters;
+use super::pool::Pool;
+use super::rest::Rest;
+use super::roster::Roster;
+use super::visit::{Errand, Visit};
+use crate::accounting::CpuActivity;
+use crate::config::Config;
+use crate::fold::Table;
+use crate::groups::Selection;
+use crate::machine::{self, Machine};
+use crate::topology::cpulist;
+
+/// How often what does not work is tried again, as after a module has been loaded.
+const RETRY: Duration = Duration::from_mins(1);
+/// Slow meters are read, and idle cores visited, three times in a window and at least this often.
+const LONGEST_NEGLECT: Duration = Duration::from_secs(10);
+/// At the start, the pause between rounds: long enough for RAPL to advance.
+const SETTLING_PAUSE: Duration = Duration::from_millis(10);
+/// Enough for a meter to fall through all of its routes.
+const MOST_SETTLING_ROUNDS: usize = 8;
+/// Less than any real suspend, and more than the jitter of comparing two clocks.
+const SHORTEST_SUSPEND: Duration = Duration::from_millis(100);
+
+pub struct Readings {
+    pub config: Config,
+    pub machine: Machine,
+    inventory: Inventory,
+    skipped_groups: Vec<(String, String)>,
+    pub meters: Meters,
+    pub counters: Counters,
+    pub table: Table,
+    pub incidents: Incidents,
+    /// Of the CPUs that were read in the last round.
+    pub activity: Vec<CpuActivity>,
+    pub holds: Holds,
+    pub roster: Roster,
+    hotplug: Hotplug,
+    rest: Rest,
+    pool: Pool<Box<Visit>>,
+    #[allow(clippy::vec_box, reason = "a visit keeps its box as it moves between threads")]
+    in_transit: [Vec<Box<Visit>>; 2],
+    suspended: Duration,
+    retried: Duration,
+    slow_read: Duration,
+}
+
+impl Readings {
+    pub fn new(config: Config, machine: Machine, groups: Selection, state_dir: Option<&Path>, threaded: bool) -> Self {
+        let (host, (skipped_groups, meters, table, incidents, activity, roster, rest, in_transit)) =
+            (Arc::clone(&machine.host), Default::default());
+        let mut readings = Self {
+            inventory: Inventory::take(&machine),
+            counters: Counters::new(&machine, state_dir),
+            holds: Holds::open(state_dir),
+            hotplug: Hotplug::new(&machine),
+            suspended: host.suspended(),
+            retried: host.now(),
+            slow_read: host.now(),
+            pool: Pool::new(host, threaded),
+            config,
+            machine,
+            skipped_groups,
+            meters,
+            table,
+            incidents,
+            activity,
+            roster,
+            rest,
+            in_transit,
+        };
+        readings.adopt(groups);
+        readings
+    }
+
+    pub fn reconfigure(&mut self, config: Config, groups: Selection) {
+        if config.exclude_cpus != self.config.exclude_cpus {
+            self.machine.excluded = machine::excluded(&*self.machine.host, &config);
+        }
+        (self.config, self.inventory) = (config, Inventory::take(&self.machine));
+        self.adopt(groups);
+    }
+
+    fn adopt(&mut self, mut groups: Selection) {
+        shed_groups(&self.config, &self.machine, &self.inventory, &mut groups);
+        self.table.configure(&self.config);
+        self.counters.configure(groups.classes, &self.config, &mut self.table);
+        self.skipped_groups = groups.skipped;
+        self.survey();
+    }
+
+    fn survey(&mut self) {
+        let Self { machine, inventory, config, table, .. } = self;
+        self.counters.survey(machine, inventory, config, table);
+        self.meters.survey(machine, inventory, config, self.counters.has_groups(), table);
+        self.rest = Rest::new(machine);
+        self.roster.assign(machine, &self.meters, &mut self.counters);
+    }
+
+    /// Reads until each meter has found its route, and then starts the counters. Returns when the last round began.
+    pub fn settle(&mut self, wait: Duration) -> Duration {
+        let mut calm_rounds = 0;
+        for _ in 0..MOST_SETTLING_ROUNDS {
+            self.roster.read_slow_meters_next();
+            let routes_before = self.roster.assignments;
+            self.round(Instant::now() + wait);
+            self.counters.phase = Phase::Survey;
+            self.machine.host.sleep(SETTLING_PAUSE);
+            calm_rounds = if self.roster.assignments == routes_before { calm_rounds + 1 } else { 0 };
+            if calm_rounds == 2 {
+                break;
+            }
+        }
+        self.counters.phase = Phase::Count;
+        let began = self.machine.host.now();
+        self.round(Instant::now() + wait);
+        began
+    }
+
+    /// Follows hotplug, and now and then tries again what does not work. Returns whether the CPUs have changed.
+    pub fn follow_machine(&mut self) -> bool {
+        let (now, changed) = (self.machine.host.now(), self.hotplug.follow(&mut self.machine));
+        let retry = now.saturating_sub(self.retried) >= RETRY;
+        if !changed && !retry {
+            return false;
+        }
+        self.retried = now;
+        self.counters.retry();
+        self.roster.at_home().filter_map(|visit| visit.pmu.as_mut()).for_each(|pmu| pmu.hope());
+        let earlier = std::mem::replace(&mut self.inventory, Inventory::take(&self.machine));
+        if changed || earlier != self.inventory {
+            self.survey();
+        } else if self.meters.all.iter_mut().fold(false, |any, meter| meter.retry() | any) {
+            self.roster.assign(&self.machine, &self.meters, &mut self.counters);
+        }
+        changed
+    }
+
+    /// Visits the machine. Returns for how long it has been suspended since the last round.
+    pub fn round(&mut self, deadline: Instant) -> Duration {
+        self.table.begin_tick();
+        self.meters.begin_round();
+        self.send();
+        let [out, back] = &mut self.in_transit;
+        self.pool.round(out.drain(..), deadline, back);
+
+        // Asked after the reads, so that a suspend in the middle of them is not missed.
+        let asleep = self.machine.host.suspended().saturating_sub(self.suspended);
+        self.suspended += asleep;
+        let asleep = if asleep >= SHORTEST_SUSPEND { asleep } else { Duration::ZERO };
+        if !asleep.is_zero() {
+            self.meters.forget_baselines(&mut self.incidents);
+        }
+        self.receive(!asleep.is_zero());
+        self.roster.deal_with_hangs(self.machine.host.now(), &mut self.meters, &mut self.counters, &mut self.incidents);
+        if self.roster.stale {
+            self.roster.assign(&self.machine, &self.meters, &mut self.counters);
+        }
+        self.counters.save_journal();
+        self.holds.grant(|claim| self.counters.has_freed(claim));
+        self.activity.clear();
+        self.activity.extend(self.meters.activity());
+        self.rest.note(&self.activity);
+        asleep
+    }
+
+    fn send(&mut self) {
+        let Self { machine, meters, counters, table, rest, .. } = self;
+        let now = machine.host.now();
+        // Half a tick of slack keeps jitter from adding a whole tick.
+        let neglect = (self.config.window / 3).min(LONGEST_NEGLECT).saturating_sub(self.config.interval / 2);
+        if now.saturating_sub(self.slow_read) >= neglect {
+            self.slow_read = now;
+            self.roster.read_slow_meters_next();
+        }
+        self.holds.refresh();
+        counters.begin_round(machine, &self.holds);
+        rest.decide(now, if counters.phase == Phase::Count { neglect } else { Duration::ZERO });
+        self.roster.send(meters, now, &mut self.in_transit[0], |visit, station, fresh| {
+            let cpu = visit.taps.cpu();
+            let own = visit.errand == Errand::Cpu(cpu);
+            visit.sweep = (own && !machine.excluded.contains(&cpu)).then(|| counters.sweep(machine, cpu)).flatten();
+            let urgent = station.is_some_and(|index| counters.brief(index, &mut visit.pmu, machine, meters, table));
+            visit.in_person = visit.uses_msrs() && !rest.is_busy(cpu);
+            urgent || fresh || visit.sweep.is_some() || !(own && rest.is_resting(cpu))
+        });
+        counters.save_journal();
+    }
+
+    fn receive(&mut self, suspended: bool) {
+        let aperf_unit = f64::from(self.machine.platform.aperf_multiplier.unwrap_or(1));
+        let window_seconds = self.config.window.as_secs_f64();
+        let mut rerouted = false;
+        for visit in self.in_transit[1].drain(..) {
+            let Some((visit, station, taps_are_current)) = self.roster.receive(visit) else { continue };
+            if let Some(sweep) = visit.sweep.take() {
+                self.counters.swept(&self.machine, visit.taps.cpu(), &sweep);
+            }
+            if taps_are_current {
+                rerouted |= self.meters.take(&visit.taps, visit.stamp, &mut self.incidents);
+            }
+            if let Some((index, pmu)) = station.zip(visit.pmu.as_mut()) {
+                let (at, took) = (visit.stamp.at, visit.took);
+                let round = Round { meters: &self.meters, at, took, suspended, aperf_unit, window_seconds };
+                self.counters.take(index, pmu, &round, &mut self.table, &mut self.incidents);
+            }
+        }
+        self.roster.stale |= rerouted;
+    }
+
+    pub fn fold(&mut self) {
+        self.meters.fold(&mut self.table);
+        self.counters.fold(&self.meters, self.config.window.as_secs_f64(), &mut self.table);
+    }
+
+    /// Goes on visiting until the counters that were late or failing have been put back too.
+    pub fn release(&mut self, deadline: Instant) {
+        let holding = |counters: &Counters| {
+            let mut cpus: Vec<_> =
+                counters.stations.iter().filter(|it| it.holding && it.post.is_some()).map(|it| it.cpu).collect();
+            cpus.sort_unstable();
+            cpus.dedup();
+            cpus
+        };
+        while !holding(&self.counters).is_empty() && Instant::now() < deadline {
+            let may_return = self.roster.any_out();
+            self.round(deadline);
+            if !may_return {
+                break;
+            }
+            std::thread::sleep(SETTLING_PAUSE);
+        }
+        let left = holding(&self.counters);
+        if !left.is_empty() {
+            warn!("the counters of CPUs {} could not be put back", cpulist::format(left));
+        }
+    }
+
+    pub fn subject(&self) -> Subject<'_> {
+        let Self { machine, config, inventory, meters, counters, skipped_groups, .. } = self;
+        Subject { machine, config, inventory, meters, counters, skipped_groups }
+    }
+}

@@ -1,0 +1,217 @@
+//! The visits of a round: who reads what through which CPU, and what to do about one that does not come back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::counters::Counters;
+use super::fault::{Fault, Incidents};
+use super::inventory::driver_of;
+use super::meters::Meters;
+use super::site::Site;
+use super::taps::Tap;
+use super::visit::{Errand, Visit};
+use crate::events::Unit;
+use crate::machine::Machine;
+use crate::topology::CpuId;
+
+/// A visit that has been out for this long hangs. One that merely missed a deadline is used in the next round.
+const OVERDUE: Duration = Duration::from_millis(1500);
+/// How many of a socket's CPUs may hang on its registers before the source is blamed.
+const MOST_ABANDONED: usize = 3;
+
+pub struct Slot {
+    /// `None` while it is out.
+    visit: Option<Box<Visit>>,
+    pub cpu: CpuId,
+    meters: Vec<usize>,
+    pub station: Option<usize>,
+    /// Its CPU is offline. The visit is kept, because it knows what was programmed.
+    parked: bool,
+    /// The visit's taps are those of an earlier assignment.
+    outdated: bool,
+    slow_due: bool,
+    sent: Duration,
+    hangs: bool,
+    ticket: usize,
+    /// The CPUs on which visits that were given up on still hang.
+    abandoned: Vec<CpuId>,
+}
+
+#[derive(Default)]
+pub struct Roster {
+    slots: BTreeMap<Errand, Slot>,
+    /// CPUs that fail or hang. What they share with others is read through those.
+    unwell: BTreeSet<CpuId>,
+    /// The assignment has to be made again.
+    pub stale: bool,
+    /// How often it has been made.
+    pub assignments: u64,
+}
+
+impl Roster {
+    fn slot(&mut self, errand: Errand, cpu: CpuId) -> &mut Slot {
+        let slot = self.slots.entry(errand).or_insert_with(|| {
+            let (meters, station, sent, abandoned) = Default::default();
+            let visit = Some(Visit::new(errand, 0, cpu));
+            Slot {
+                visit,
+                cpu,
+                meters,
+                station,
+                parked: false,
+                outdated: true,
+                slow_due: true,
+                sent,
+                hangs: false,
+                ticket: 0,
+                abandoned,
+            }
+        });
+        slot.cpu = cpu;
+        slot
+    }
+
+    /// Gives each meter and each PMU to a visit.
+    pub fn assign(&mut self, machine: &Machine, meters: &Meters, counters: &mut Counters) {
+        (self.stale, self.assignments) = (false, self.assignments + 1);
+        self.slots.values_mut().for_each(|slot| slot.meters.clear());
+        let online: BTreeSet<_> = machine.topology.cpus.iter().map(|cpu| cpu.id).collect();
+        self.unwell.retain(|cpu| online.contains(cpu));
+        for &cpu in online.difference(&machine.excluded) {
+            self.slot(Errand::Cpu(cpu), cpu);
+        }
+        for (index, meter) in meters.all.iter().enumerate() {
+            let Some(route) = meter.route() else { continue };
+            let shared = matches!(meter.site.site, Site::Machine | Site::Package { .. });
+            let shared = shared.then_some(Errand::Meters(meter.site.site, route.source));
+            let abandoned = shared.and_then(|errand| self.slots.get(&errand)).map_or(&[][..], |slot| &slot.abandoned);
+            let cpu = meter.site.reader(|cpu| !self.unwell.contains(&cpu) && !abandoned.contains(&cpu));
+            self.slot(shared.unwrap_or(Errand::Cpu(cpu)), cpu).meters.push(index);
+        }
+        for (index, station) in counters.stations.iter_mut().enumerate() {
+            station.cpu =
+                station.post.as_ref().map_or(station.cpu, |post| post.site.reader(|cpu| !self.unwell.contains(&cpu)));
+            let errand = if station.unit == Unit::Core {
+                Errand::Cpu(station.cpu)
+            } else {
+                Errand::Counters(station.site, station.unit)
+            };
+            self.slot(errand, station.cpu).station = Some(index);
+        }
+        for slot in self.slots.values_mut() {
+            (slot.parked, slot.outdated, slot.slow_due) = (!online.contains(&slot.cpu), true, true);
+            slot.meters.shrink_to_fit();
+        }
+    }
+
+    pub fn read_slow_meters_next(&mut self) {
+        self.slots.values_mut().for_each(|slot| slot.slow_due = true);
+    }
+
+    /// The visits that are at home.
+    pub fn at_home(&mut self) -> impl Iterator<Item = &mut Visit> {
+        self.slots.values_mut().filter_map(|slot| slot.visit.as_deref_mut())
+    }
+
+    /// Appends to `out` each visit at home that `prepare` wants sent. It is told whether the visit has new taps.
+    pub fn send(
+        &mut self,
+        meters: &Meters,
+        now: Duration,
+        out: &mut Vec<Box<Visit>>,
+        mut prepare: impl FnMut(&mut Visit, Option<usize>, bool) -> bool,
+    ) {
+        for slot in self.slots.values_mut() {
+            let Some(visit) = &mut slot.visit else { continue };
+            let fresh = std::mem::take(&mut slot.outdated);
+            if fresh {
+                let tap = |&index: &usize| {
+                    let meter = &meters.all[index];
+                    Some(Tap::new(index, meter.route()?.access.clone(), meter.measure.is_slow()))
+                };
+                visit.taps.connect(slot.cpu, slot.meters.iter().filter_map(tap).collect());
+            }
+            visit.slow_too = slot.slow_due;
+            if !slot.parked && prepare(visit, slot.station, fresh) && visit.has_work() {
+                (slot.sent, slot.slow_due) = (now, false);
+                out.extend(slot.visit.take());
+            }
+        }
+    }
+
+    /// Takes a visit back. Unless it had been given up on, returns it with its station and whether its taps are current.
+    pub fn receive(&mut self, visit: Box<Visit>) -> Option<(&mut Visit, Option<usize>, bool)> {
+        let cpu = visit.taps.cpu();
+        let own = visit.errand == Errand::Cpu(cpu);
+        let hung = self.slots.get(&visit.errand)?.hangs;
+        match visit.taps.cpu_answers().or((own && hung).then_some(true)) {
+            Some(false) if self.unwell.insert(cpu) => {
+                warn!("CPU {cpu} fails every read: what it shares with others is read through them");
+                self.stale = true;
+            }
+            Some(true) if own && self.unwell.remove(&cpu) => {
+                info!("CPU {cpu} answers again");
+                self.stale = true;
+            }
+            _ => {}
+        }
+        let slot = self.slots.get_mut(&visit.errand)?;
+        if visit.ticket != slot.ticket {
+            slot.abandoned.retain(|&hung| hung != cpu);
+            return None;
+        }
+        slot.hangs = false;
+        Some((slot.visit.insert(visit), slot.station, !slot.outdated))
+    }
+
+    /// Takes away the series of visits that hang, and finds other ways to what they were to read.
+    pub fn deal_with_hangs(
+        &mut self,
+        now: Duration,
+        meters: &mut Meters,
+        counters: &mut Counters,
+        incidents: &mut Incidents,
+    ) {
+        for (&errand, slot) in
+            self.slots.iter_mut().filter(|(_, slot)| slot.visit.is_none() && now - slot.sent >= OVERDUE)
+        {
+            incidents.error(Fault::Hangs);
+            slot.hangs = true;
+            slot.meters.iter().for_each(|&index| meters.all[index].go_dark());
+            if let Some(index) = slot.station {
+                counters.stations[index].tally = None;
+            }
+            match errand {
+                Errand::Cpu(cpu) if self.unwell.insert(cpu) => {
+                    warn!("CPU {cpu} hangs: what it shares with others is read through them");
+                    self.stale = true;
+                }
+                Errand::Meters(_, source) if driver_of(source).is_some() && slot.abandoned.len() < MOST_ABANDONED => {
+                    slot.abandoned.push(slot.cpu);
+                    (slot.ticket, slot.hangs, self.stale) = (slot.ticket + 1, false, true);
+                    slot.visit = Some(Visit::new(errand, slot.ticket, slot.cpu));
+                }
+                Errand::Meters(..) => {
+                    slot.meters.iter().for_each(|&index| meters.all[index].abandon_route());
+                    self.stale |= !slot.meters.is_empty();
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn any_out(&self) -> bool {
+        self.slots.values().any(|slot| slot.visit.is_none())
+    }
+
+    /// Whether there are CPUs to read and all of them hang.
+    pub fn is_stuck(&self) -> bool {
+        let working = |(errand, slot): &(&Errand, &Slot)| {
+            matches!(errand, Errand::Cpu(_)) && !slot.parked && (slot.hangs || !slot.meters.is_empty())
+        };
+        let mut cpus = self.slots.iter().filter(working).peekable();
+        cpus.peek().is_some() && cpus.all(|(_, slot)| slot.hangs)
+    }
+}
