@@ -39,6 +39,8 @@ pub mod sandbox;
 
 pub mod schedule;
 
+pub mod selftest;
+
 pub mod server;
 
 pub mod simulation;

@@ -16,6 +16,8 @@ pub mod pmus;
 pub mod powercap;
 pub mod sensors;
 
+pub mod loops;
+
 pub mod pinned;
 
 pub mod privilege;

@@ -4,6 +4,8 @@ mod harness;
 
 mod configuration;
 
+mod diagnostics;
+
 mod http;
 
 mod manual;
