@@ -97,8 +97,8 @@ impl Patient {
 
     fn powercap(&self) -> Outcome {
         let host = &*self.machine.host;
-        let is_one_core = |domain| domain == Domain::Cores && self.platform().signature.vendor.follows_amd();
-        let zones = powercap::zones(host).unwrap_or_default().into_iter().filter(|zone| !is_one_core(zone.domain));
+        let zones =
+            powercap::zones(host).unwrap_or_default().into_iter().filter(|zone| zone.is_true_on(self.platform()));
         let meters: Vec<_> = zones.map(|zone| self.file_meter(zone.domain.name(), zone.energy_file())).collect();
         if meters.is_empty() {
             return Err(diagnosis::no_powercap_zones(host, self.platform().guest));

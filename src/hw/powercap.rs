@@ -3,7 +3,7 @@
 use std::io;
 
 use super::Host;
-use crate::platform::Domain;
+use crate::platform::{Domain, EnergyUnit, Platform, Vendor};
 
 pub const CLASS: &str = "sys/class/powercap";
 
@@ -23,6 +23,20 @@ impl Zone {
         format!("{}/energy_uj", self.directory)
     }
 
+    /// Whether the zone's energy is that of its domain.
+    pub fn is_true_on(&self, platform: &Platform) -> bool {
+        let unit = platform.energy.iter().find(|register| register.domain == self.domain).map(|register| register.unit);
+        match (self.domain, unit) {
+            // On AMD it is one core and not all of them.
+            (Domain::Cores, _) => platform.signature.vendor == Vendor::Intel,
+            // The range is 2^32 of the driver's unit. On Broadwell-DE that is four times the true one.
+            (Domain::Dram, Some(EnergyUnit::Fixed(joules))) => {
+                self.range_microjoules as f64 / 1e6 < joules * 2f64.powi(33)
+            }
+            _ => true,
+        }
+    }
+
     /// The file with the limit of this name, `long_term` or `short_term`, in microwatts.
     pub fn limit_file(&self, host: &dyn Host, name: &str) -> Option<String> {
         let file = |index, suffix| format!("{}/constraint_{index}_{suffix}", self.directory);
@@ -33,7 +47,7 @@ impl Zone {
 
 /// Every zone that can be identified. It is an error if zones are listed and none can be, as when their links dangle.
 ///
-/// On AMD the zone called `core` is a single core, so the caller must not take it for [`Domain::Cores`].
+/// The caller must ask [`Zone::is_true_on`] before it believes one.
 pub fn zones(host: &dyn Host) -> io::Result<Vec<Zone>> {
     let (mut zones, mut failure) = (Vec::new(), None);
     // `intel-rapl-mmio:N` is a second view of the same package.
@@ -99,6 +113,18 @@ mod tests {
         }));
         let found: Vec<_> = zones(&host).unwrap().iter().map(|zone| (zone.domain, zone.socket, zone.die)).collect();
         assert_eq!(found, [(Domain::Platform, 0, None), (Domain::Package, 3, Some(1)), (Domain::Dram, 3, Some(1))]);
+    }
+
+    #[test]
+    fn zones_that_the_driver_gets_wrong_are_not_believed() {
+        let is_true = |signature: &str, domain, range_microjoules| {
+            let zone = Zone { directory: String::new(), socket: 0, die: None, domain, range_microjoules };
+            zone.is_true_on(&Platform::typical(signature.parse().unwrap()))
+        };
+        assert!(!is_true("GenuineIntel-6-56", Domain::Dram, 262_143_328_850));
+        assert!(is_true("GenuineIntel-6-56", Domain::Dram, 65_712_999_613));
+        assert!(is_true("GenuineIntel-6-8F", Domain::Dram, 262_143_328_850));
+        assert!(!is_true("AuthenticAMD-25-1", Domain::Cores, 65_532_610_987));
     }
 
     #[test]

@@ -153,8 +153,7 @@ impl Survey<'_> {
 
     fn zone(&self, domain: Domain, site: &Reached) -> Option<&Zone> {
         let die = if let Site::Package { die, .. } = site.site { die } else { None };
-        // On AMD the `core` zone is one core and not all of them.
-        let mut zones = self.inventory.zones.iter().filter(|_| domain != Domain::Cores || self.is_intel());
+        let mut zones = self.inventory.zones.iter().filter(|zone| zone.is_true_on(&self.machine.platform));
         zones.find(|zone| (zone.domain, zone.socket, zone.die) == (domain, site.socket(), die))
     }
 
