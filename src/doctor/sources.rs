@@ -9,17 +9,9 @@ use crate::events::Event;
 use crate::hw::diagnosis::{self, Diagnosis};
 use crate::hw::pmus::Pmu;
 use crate::hw::{MsrDriver, PerfEvent, powercap, sensors};
+use crate::platform::addresses::*;
 use crate::platform::{Domain, Platform, ResidencyScope, Vendor};
 use crate::snapshot::Signal;
-
-const IA32_TIME_STAMP_COUNTER: u32 = 0x10;
-const IA32_MPERF: u32 = 0xE7;
-const IA32_APERF: u32 = 0xE8;
-const IA32_PERFEVTSEL0: u32 = 0x186;
-const IA32_THERM_STATUS: u32 = 0x19C;
-const MSR_TEMPERATURE_TARGET: u32 = 0x1A2;
-const IA32_PACKAGE_THERM_STATUS: u32 = 0x1B1;
-const MSR_F15H_PERF_CTL: u32 = 0xC001_0200;
 
 pub fn probe(patient: &Patient, signal: Signal, source: Source) -> Outcome {
     let driver = if source == Source::MsrSafe { MsrDriver::Safe } else { MsrDriver::Kernel };
@@ -209,7 +201,7 @@ impl Patient {
         {
             return Err(barrier);
         }
-        let control = if signature.vendor.follows_amd() { MSR_F15H_PERF_CTL } else { IA32_PERFEVTSEL0 };
+        let control = if signature.vendor.follows_amd() { AMD_PERF_CTL0 } else { IA32_PERFEVTSEL0 };
         self.registers(driver, true)?.read(control)?;
         Ok(Finding::providing(classes.iter().map(|class| {
             let (general, fixed) =

@@ -1,5 +1,6 @@
 //! What a processor has: its meters, their units and its counters. Other code asks about features, never models.
 
+pub mod addresses;
 mod amd;
 mod classes;
 mod decode;

@@ -8,12 +8,13 @@ use super::counters::{self, Outlook};
 use super::identity;
 use super::inventory::Inventory;
 use super::meters::Meters;
-use super::taps::{Access, IA32_TIME_STAMP_COUNTER};
+use super::taps::Access;
 use crate::config::{Config, Source};
 use crate::fold::Table;
 use crate::groups::Selection;
 use crate::hw::MsrDriver;
 use crate::machine::Machine;
+use crate::platform::addresses::IA32_TIME_STAMP_COUNTER;
 use crate::snapshot::{PlanStatus, Section, Signal, Status};
 
 /// Descriptors for logs, pipes, state files and cgroups.

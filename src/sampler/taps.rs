@@ -10,9 +10,8 @@ use nix::errno::Errno;
 use super::fault::Fault;
 use crate::hw::diagnosis::errno;
 use crate::hw::{Attribute, Host, Msr, MsrDriver, PerfEvent, PerfGroup};
+use crate::platform::addresses::IA32_TIME_STAMP_COUNTER;
 use crate::topology::CpuId;
-
-pub const IA32_TIME_STAMP_COUNTER: u32 = 0x10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Access {

@@ -11,8 +11,8 @@ use super::block::{
 use super::guard::{Guard, Undo};
 use super::lane::{Free, Lane, Stretch, Turn};
 use crate::hw::{Host, MsrDriver};
+use crate::platform::addresses::IA32_TIME_STAMP_COUNTER;
 use crate::sampler::fault::{Doubt, Fault};
-use crate::sampler::taps::IA32_TIME_STAMP_COUNTER;
 use crate::schedule::{Placement, Plan, Slot};
 use crate::topology::CpuId;
 

@@ -11,30 +11,13 @@ use crate::fold::Table;
 use crate::hw::powercap::Zone;
 use crate::hw::sensors;
 use crate::machine::Machine;
+use crate::platform::addresses::*;
 use crate::platform::{BaseRegister, Domain, EnergyUnit, ResidencyScope, Vendor};
 use crate::sampler::inventory::Inventory;
 use crate::sampler::site::{Reached, Site};
-use crate::sampler::taps::{Access, IA32_TIME_STAMP_COUNTER};
+use crate::sampler::taps::Access;
 use crate::snapshot::Signal;
 use crate::topology::Cpu;
-
-const MSR_SMI_COUNT: u32 = 0x34;
-const MSR_FSB_FREQ: u32 = 0xCD;
-const MSR_PLATFORM_INFO: u32 = 0xCE;
-const IA32_MPERF: u32 = 0xE7;
-const IA32_APERF: u32 = 0xE8;
-const IA32_THERM_STATUS: u32 = 0x19C;
-const MSR_TEMPERATURE_TARGET: u32 = 0x1A2;
-const IA32_PACKAGE_THERM_STATUS: u32 = 0x1B1;
-const MSR_PKG_POWER_LIMIT: u32 = 0x610;
-const MSR_PKG_PERF_STATUS: u32 = 0x613;
-const MSR_DRAM_POWER_LIMIT: u32 = 0x618;
-const MSR_DRAM_PERF_STATUS: u32 = 0x61B;
-const MSR_UNCORE_PERF_STATUS: u32 = 0x621;
-const MSR_PPERF: u32 = 0x64E;
-const AMD_IRPERF: u32 = 0xC000_00E9;
-const AMD_HWCR: u32 = 0xC001_0015;
-const AMD_PSTATE_0: u32 = 0xC001_0064;
 
 /// The ways to one meter, before the configuration and the drivers have had their say.
 #[derive(Clone, Default)]
