@@ -34,9 +34,9 @@ const LOAD_RIDGE: f64 = 0.0001;
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Conditions {
     pub tick: u32,
-    /// The logarithm of instructions per cycle, or zero if that is unknown.
+    /// The logarithm of instructions per cycle, or NaN if that is unknown.
     ipc: f32,
-    /// The logarithm of cycles per second, or zero if that is unknown.
+    /// The logarithm of cycles per second, or NaN if that is unknown.
     load: f32,
 }
 
@@ -47,7 +47,7 @@ impl Conditions {
                 .zip(below)
                 .map(|(above, below)| (above / below).ln() as f32)
                 .filter(|log| log.is_finite())
-                .unwrap_or(0.0)
+                .unwrap_or(f32::NAN)
         };
         Self {
             tick: number,
@@ -60,9 +60,16 @@ impl Conditions {
         (self.tick.wrapping_sub(other.tick) as i32).unsigned_abs() as f32
     }
 
+    /// By how much IPC and load exceed another tick's. What either tick does not know is taken to be the same.
+    fn above(&self, other: &Self) -> [f32; 2] {
+        [self.ipc - other.ipc, self.load - other.load]
+            .map(|difference| if difference.is_nan() { 0.0 } else { difference })
+    }
+
     /// How unlike two ticks are in what the CPU did.
     fn contrast(&self, other: &Self) -> f32 {
-        (self.ipc - other.ipc).powi(2) + LOAD_WEIGHT * (self.load - other.load).powi(2)
+        let [ipc, load] = self.above(other);
+        ipc.powi(2) + LOAD_WEIGHT * load.powi(2)
     }
 
     /// The same, and how far apart they are in time. The parts of one tick are a quarter of a tick apart.
@@ -120,7 +127,7 @@ impl Memory {
         for (sample, &trust) in self.samples.iter().zip(&self.trust).filter(|&(_, &trust)| trust > 0.0) {
             let weight = f64::from(trust) * f64::from(sample.exposure)
                 / f64::from(sample.conditions.distance(conditions)).powi(2);
-            let (ipc, load) = (sample.conditions.ipc - conditions.ipc, sample.conditions.load - conditions.load);
+            let [ipc, load] = sample.conditions.above(conditions);
             moments.add(weight, [ipc, load, sample.rate].map(f64::from));
             (lowest, highest) = (lowest.min(sample.rate.into()), highest.max(sample.rate.into()));
         }

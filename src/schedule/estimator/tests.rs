@@ -104,6 +104,20 @@ fn a_change_that_neither_ipc_nor_load_shows_is_followed() {
 }
 
 #[test]
+fn instructions_that_take_turns_too_do_not_skew_the_ticks_without_them() {
+    let mut estimator = Estimator::new(1, 3);
+    let advance = |tick| {
+        let (ipc, on) = (2.0 + noise(tick), turn(tick, 0, 3) == 0);
+        let row = Row { ipc, per_cycle: 0.01 * ipc, share: f64::from(on), ..Row::BUSY };
+        let (cycles, instructions, mut estimates) = (Some(row.cycles), on.then_some(row.cycles * ipc), [None]);
+        estimator.advance(&Tick { seconds: 1.0, cycles, instructions, observed: &[row.observed()] }, &mut estimates);
+        (row, estimates[0].unwrap_or_default())
+    };
+    let (error, _) = total(&(0..600).map(advance).collect::<Vec<_>>());
+    assert!(error < 0.02, "{error}");
+}
+
+#[test]
 fn one_huge_burst_neither_swamps_nor_blanks_what_follows() {
     for burst in 30..33 {
         let ticks = rotate(3, |tick| Row { per_cycle: if tick == burst { 1.0 } else { 1e-5 }, ..Row::BUSY });
