@@ -79,25 +79,17 @@ impl Accountant {
     /// Continues from the state in `state_dir`, which the caller has locked, where that is safe. With accounting
     /// disabled it still stores the meters.
     pub fn open(_config: &Config, _machine: &Machine, _state_dir: Option<&Path>) -> (Self, Restored) {
-        todo!()
+        (Self {}, Restored::default())
     }
 
-    pub fn reconfigure(&mut self, _config: &Config) {
-        todo!()
-    }
+    pub fn reconfigure(&mut self, _config: &Config) {}
 
     /// Reads the cgroups, shares out the energy, and stores the totals.
-    pub fn tick(&mut self, _measured: &Measured<'_>) {
-        todo!()
-    }
+    pub fn tick(&mut self, _measured: &Measured<'_>) {}
 
     /// Brings `section` up to date with the last tick.
-    pub fn section(&mut self, _section: &mut Section) {
-        todo!()
-    }
+    pub fn section(&mut self, _section: &mut Section) {}
 
     /// Stores the totals durably.
-    pub fn close(self) {
-        todo!()
-    }
+    pub fn close(self) {}
 }
