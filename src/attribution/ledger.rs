@@ -1,0 +1,206 @@
+//! The accounts of tenants and workloads, and how many of them are kept for how long.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::AddAssign;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::names::{Kind, Name};
+use super::{DOMAINS, EVENTS};
+
+/// Further tenants share one account of their kind, under a name that no namespace or user can have.
+pub const MAX_TENANTS: usize = 10_000;
+const OTHER_TENANTS: &str = "(other)";
+
+const OTHER_WORKLOADS: &str = "other";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    pub microjoules: [u64; DOMAINS.len()],
+    pub idle_share_microjoules: [u64; DOMAINS.len()],
+    pub cpu_time: Duration,
+    /// `None` until there are counters.
+    pub events: Option<[f64; EVENTS.len()]>,
+}
+
+impl AddAssign for Totals {
+    fn add_assign(&mut self, more: Self) {
+        for domain in 0..DOMAINS.len() {
+            self.microjoules[domain] += more.microjoules[domain];
+            self.idle_share_microjoules[domain] += more.idle_share_microjoules[domain];
+        }
+        self.cpu_time += more.cpu_time;
+        if let Some(more) = more.events {
+            self.events.get_or_insert_default().iter_mut().zip(more).for_each(|(total, count)| *total += count);
+        }
+    }
+}
+
+/// Never used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Number(u64);
+
+/// A workload's account and its tenant's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Payee {
+    tenant: Number,
+    workload: Number,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Account {
+    pub name: Arc<Name>,
+    pub slurm_account: Option<String>,
+    pub totals: Totals,
+    /// The wall time at which the totals were last zero.
+    pub started: Duration,
+    /// The time since anything was posted.
+    unused: Duration,
+}
+
+impl Account {
+    fn post(&mut self, totals: Totals) {
+        self.totals += totals;
+        self.unused = Duration::ZERO;
+    }
+}
+
+/// The accounts of one sort, in the order in which they were opened.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Book {
+    opened: u64,
+    accounts: BTreeMap<Number, Account>,
+    #[serde(skip)]
+    by_name: HashMap<Arc<Name>, Number>,
+    /// How many have an id, which those that hold the overflow do not.
+    #[serde(skip)]
+    identified: usize,
+}
+
+impl Book {
+    fn open(&mut self, name: Name, started: Duration) -> Number {
+        if let Some(&number) = self.by_name.get(&name) {
+            return number;
+        }
+        let (number, name) = (Number(self.opened), Arc::new(name));
+        self.opened += 1;
+        self.identified += usize::from(!name.id.is_empty());
+        self.by_name.insert(Arc::clone(&name), number);
+        let (totals, unused) = Default::default();
+        self.accounts.insert(number, Account { name, slurm_account: None, totals, started, unused });
+        number
+    }
+
+    fn expire(&mut self, elapsed: Duration, retention: Duration) {
+        self.accounts.retain(|_, account| {
+            let stays = account.unused <= retention;
+            if !stays {
+                self.by_name.remove(&account.name);
+                self.identified -= usize::from(!account.name.id.is_empty());
+            }
+            // Never zero, so that an account expires even in a tick that takes no time.
+            account.unused += elapsed.max(Duration::from_nanos(1));
+            stays
+        });
+    }
+
+    fn reindex(&mut self) {
+        self.by_name = self.accounts.iter().map(|(&number, account)| (Arc::clone(&account.name), number)).collect();
+        self.identified = self.by_name.keys().filter(|name| !name.id.is_empty()).count();
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    idle: Account,
+    unattributed: Account,
+    tenants: Book,
+    workloads: Book,
+}
+
+impl Ledger {
+    pub fn new(started: Duration) -> Self {
+        let [idle, unattributed] = [Kind::Idle, Kind::Unattributed].map(|kind| Account {
+            name: Arc::new(Name::new(kind, kind.label(), "", "")),
+            slurm_account: None,
+            totals: Totals::default(),
+            started,
+            unused: Duration::ZERO,
+        });
+        Self { idle, unattributed, tenants: Book::default(), workloads: Book::default() }
+    }
+
+    /// Rebuilds what is not stored.
+    pub(super) fn reindex(&mut self) {
+        self.tenants.reindex();
+        self.workloads.reindex();
+    }
+
+    pub fn tenants(&self) -> impl Iterator<Item = &Account> {
+        [&self.idle, &self.unattributed].into_iter().chain(self.tenants.accounts.values())
+    }
+
+    pub fn workloads(&self) -> impl Iterator<Item = &Account> {
+        self.workloads.accounts.values()
+    }
+
+    /// It differs whenever the set of accounts does.
+    pub fn edition(&self) -> [(u64, usize); 2] {
+        [&self.tenants, &self.workloads].map(|book| (book.opened, book.accounts.len()))
+    }
+
+    pub(super) fn has_room(&self, max_workloads: usize) -> bool {
+        self.workloads.identified < max_workloads
+    }
+
+    /// Whether `name` is the account of a workload other than `payee`.
+    pub(super) fn is_taken(&self, name: &Name, payee: Option<Payee>) -> bool {
+        self.workloads.by_name.get(name).is_some_and(|&number| payee.is_none_or(|own| own.workload != number))
+    }
+
+    pub(super) fn is_overflow(&self, payee: Payee) -> bool {
+        self.workloads.accounts.get(&payee.workload).is_some_and(|account| account.name.id.is_empty())
+    }
+
+    /// Finds or opens the account for `name`, or past the cap the one for its tenant's overflow.
+    pub(super) fn open(&mut self, mut name: Name, slurm_account: Option<String>, max: usize, now: Duration) -> Payee {
+        let mut tenant = Name::new(name.kind, &name.tenant, "", "");
+        if self.tenants.accounts.len() >= MAX_TENANTS && !self.tenants.by_name.contains_key(&tenant) {
+            tenant.tenant = OTHER_TENANTS.to_owned();
+            name = Name::new(name.kind, OTHER_TENANTS, OTHER_WORKLOADS, "");
+        } else if !self.has_room(max) && !self.workloads.by_name.contains_key(&name) {
+            name = Name::new(name.kind, &name.tenant, OTHER_WORKLOADS, "");
+        }
+        let slurm_account = slurm_account.filter(|_| !name.id.is_empty());
+        let payee = Payee { tenant: self.tenants.open(tenant, now), workload: self.workloads.open(name, now) };
+        if let Some(account) = self.workloads.accounts.get_mut(&payee.workload)
+            && account.slurm_account != slurm_account
+        {
+            account.slurm_account = slurm_account;
+            // It is a label, so this is a new edition.
+            self.workloads.opened += 1;
+        }
+        payee
+    }
+
+    /// Adds to a workload and its tenant and renews their retention. With no payee it is unattributed.
+    pub(super) fn post(&mut self, payee: Option<Payee>, totals: Totals) {
+        if let Some(workload) = payee.and_then(|payee| self.workloads.accounts.get_mut(&payee.workload)) {
+            workload.post(totals);
+        }
+        let tenant = payee.and_then(|payee| self.tenants.accounts.get_mut(&payee.tenant));
+        tenant.unwrap_or(&mut self.unattributed).post(totals);
+    }
+
+    pub(super) fn post_idle(&mut self, totals: Totals) {
+        self.idle.post(totals);
+    }
+
+    /// Ends a tick. A tenant outlasts its workloads, whatever its own retention.
+    pub(super) fn expire(&mut self, elapsed: Duration, workload_retention: Duration, tenant_retention: Duration) {
+        self.workloads.expire(elapsed, workload_retention);
+        self.tenants.expire(elapsed, tenant_retention.max(workload_retention));
+    }
+}
