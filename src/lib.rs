@@ -7,6 +7,8 @@
 
 pub mod accounting;
 
+pub mod attribution;
+
 pub mod cli;
 
 pub mod config;

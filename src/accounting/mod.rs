@@ -1,18 +1,37 @@
-//! The ledger: every measured joule gets exactly one owner.
+//! Joins the cgroups, the books and the state file, so that every measured joule gets exactly one owner.
 
+mod counters;
+mod directory;
+mod load;
+mod placement;
+mod series;
+mod state;
+mod tree;
+
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::Config;
+use self::counters::Counters;
+use self::directory::{Lookup, Warned};
+use self::load::Loads;
+pub use self::series::METRICS;
+use self::series::{Method, Shape, View};
+use self::state::{State, Store};
+use self::tree::Tree;
+use crate::attribution::{DOMAINS, Reading, Tick};
+use crate::config::{Accounting, Config};
+use crate::hw::Host;
 use crate::machine::Machine;
 use crate::platform::Domain;
-use crate::snapshot::{Descriptor, Section};
-use crate::topology::{CpuId, Topology};
+use crate::snapshot::Section;
+use crate::topology::{Cpu, CpuId, Topology};
 
-/// The metrics of [`Accountant::section`].
-pub const METRICS: &[Descriptor] = &[];
+/// A tick's cgroups are read at most this long after its time was taken.
+const READING_DELAY: Duration = Duration::from_secs(2);
 
 /// What the meters saw in one tick.
 #[derive(Clone, Copy, Debug)]
@@ -73,23 +92,183 @@ pub struct Restored {
     pub down_across_boots: Option<Duration>,
 }
 
-pub struct Accountant {}
+pub struct Accountant {
+    host: Arc<dyn Host>,
+    settings: Accounting,
+    state: State,
+    store: Option<Store>,
+    /// `None` if accounting is off or there are no cgroups.
+    tree: Option<Tree>,
+    loads: Loads,
+    counters: Counters,
+    /// The CPUs on which workloads' counters are planned, and those on which they may not be.
+    counted: Vec<Cpu>,
+    excluded: BTreeSet<CpuId>,
+    lent: BTreeSet<CpuId>,
+    readings: Vec<Reading>,
+    metered: [bool; DOMAINS.len()],
+    has_aperf: bool,
+    warned: Warned,
+    shape: Option<Shape>,
+}
 
 impl Accountant {
     /// Continues from the state in `state_dir`, which the caller has locked, where that is safe. With accounting
     /// disabled it still stores the meters.
-    pub fn open(_config: &Config, _machine: &Machine, _state_dir: Option<&Path>) -> (Self, Restored) {
-        (Self {}, Restored::default())
+    pub fn open(config: &Config, machine: &Machine, state_dir: Option<&Path>) -> (Self, Restored) {
+        let host = Arc::clone(&machine.host);
+        // Simulated totals must never mix with real ones.
+        let mut store = state_dir.filter(|_| !config.demo).map(Store::new);
+        let (state, restored) = State::resume(store.as_mut(), &*host);
+        let mut accountant = Self {
+            settings: config.accounting.clone(),
+            store,
+            tree: None,
+            loads: Loads::new(&*host),
+            counters: Counters::new(machine.platform.signature.vendor),
+            counted: Vec::new(),
+            excluded: machine.excluded.clone(),
+            lent: BTreeSet::new(),
+            readings: Vec::new(),
+            metered: Default::default(),
+            has_aperf: false,
+            warned: Warned::default(),
+            shape: None,
+            state,
+            host,
+        };
+        accountant.reconfigure(config);
+        // This takes the cgroups' baselines, or finds what they used while the agent was down.
+        let (now, wall_clock, topology) = (accountant.host.now(), accountant.host.wall_clock(), &machine.topology);
+        accountant.account(&Measured { now, wall_clock, topology, energy: &[], cpus: &[], meters: &restored.meters });
+        (accountant, restored)
     }
 
-    pub fn reconfigure(&mut self, _config: &Config) {}
+    pub fn reconfigure(&mut self, config: &Config) {
+        self.settings = config.accounting.clone();
+        if !self.settings.enabled {
+            if let Some(tree) = self.tree.take() {
+                tree.end(&mut self.state.books, &mut self.counters);
+            }
+        } else if self.tree.is_none() {
+            match self.host.cgroups() {
+                Ok(cgroups) => self.tree = Some(Tree::new(cgroups, self.state.tracking)),
+                Err(error) => tracing::warn!("there are no cgroups to read, so no energy has a workload: {error}"),
+            }
+        }
+        self.state.tracking &= self.tree.is_some();
+    }
+
+    /// Keeps workloads' counters off `cpus`, from the next tick until the next call.
+    pub fn lend(&mut self, cpus: impl IntoIterator<Item = CpuId> + Clone) {
+        if !self.lent.iter().copied().eq(cpus.clone()) {
+            self.lent = cpus.into_iter().collect();
+        }
+    }
 
     /// Reads the cgroups, shares out the energy, and stores the totals.
-    pub fn tick(&mut self, _measured: &Measured<'_>) {}
+    pub fn tick(&mut self, measured: &Measured<'_>) {
+        self.account(measured);
+        if let Some(store) = &mut self.store {
+            store.save(&self.state);
+        }
+    }
 
     /// Brings `section` up to date with the last tick.
-    pub fn section(&mut self, _section: &mut Section) {}
+    pub fn section(&mut self, section: &mut Section) {
+        let method = match (self.counters.is_counting(), self.has_aperf) {
+            (true, _) => Method::CgroupCycles,
+            (false, true) => Method::WeightedCpuTime,
+            (false, false) => Method::CpuTime,
+        };
+        let view = View {
+            books: &self.state.books,
+            settings: &self.settings,
+            metered: self.metered,
+            method: self.tree.as_ref().map(|_| method),
+            store: self.store.as_ref().map(|store| [store.healthy, store.set_aside]),
+        };
+        view.fill(section, &mut self.shape);
+    }
 
     /// Stores the totals durably.
-    pub fn close(self) {}
+    pub fn close(mut self) {
+        self.state.closed = true;
+        if let Some(store) = &mut self.store {
+            store.save_durably(&self.state);
+        }
+    }
+
+    /// With accounting off the books still get the energy, so that they agree with the meters if it is turned on.
+    fn account(&mut self, measured: &Measured<'_>) {
+        let elapsed = measured.now.saturating_sub(self.state.now);
+        self.gather_readings(measured);
+        self.plan_counters(measured.topology);
+        let State { books, busy_ticks, .. } = &mut self.state;
+        if self.settings.enabled {
+            self.loads.measure(measured.topology, measured.cpus, elapsed.as_secs_f64(), busy_ticks);
+        } else {
+            self.loads.cpus.clear();
+            busy_ticks.clear();
+        }
+        // Idle CPUs are not read, so a tick without APERF says nothing unless a CPU was busy.
+        let is_busy = |busy: f64| busy > elapsed.as_secs_f64() / 2.0;
+        let any_busy = self.loads.cpus.iter().any(|load| load.busy_seconds.is_some_and(is_busy));
+        self.has_aperf = !measured.cpus.is_empty() || (self.has_aperf && !any_busy);
+        if let Some(tree) = &mut self.tree {
+            let cpus = measured.topology.cpus.len() + measured.topology.departed.len();
+            self.counters.begin_tick();
+            tree.scan(books, &mut self.counters, measured.now, (elapsed + READING_DELAY) * cpus as u32);
+        }
+        let (cgroups, settings) = (self.tree.as_ref().map(Tree::cgroups), &self.settings);
+        let (wall_clock, loads, readings) = (measured.wall_clock, &self.loads.cpus, &self.readings);
+        let mut names = Lookup::new(&*self.host, cgroups, &settings.slurm_jobs_dir, &mut self.warned);
+        books.tick(&Tick { elapsed, wall_clock, loads, readings, settings }, &mut names);
+        (self.state.now, self.state.wall_clock, self.state.tracking) = (measured.now, wall_clock, self.tree.is_some());
+        measured.meters.clone_into(&mut self.state.meters);
+    }
+
+    /// Adds up the energy of each socket and domain, over its dies and over the downtime.
+    fn gather_readings(&mut self, measured: &Measured<'_>) {
+        self.readings.clear();
+        for energy in measured.energy {
+            let (socket, Some(domain)) = (energy.socket, index_of(energy.domain)) else { continue };
+            if self.readings.iter().any(|reading| (reading.socket, reading.domain) == (socket, domain)) {
+                continue;
+            }
+            let is_same = |other: u32, domain: Domain| (other, domain) == (socket, energy.domain);
+            let dies = measured.meters.iter().filter(|meter| is_same(meter.socket, meter.domain)).count().max(1);
+            let parts = measured.energy.iter().filter(|part| is_same(part.socket, part.domain));
+            self.readings.push(Reading {
+                socket,
+                domain,
+                microjoules: parts.clone().map(|part| part.microjoules).sum(),
+                seconds: parts.clone().map(|part| part.seconds).sum::<f64>() / dies as f64,
+                ordinary: parts.clone().count() == dies && parts.clone().all(|part| !part.recovered),
+            });
+            self.metered[domain] = true;
+        }
+        for meter in measured.meters {
+            if let Some(domain) = index_of(meter.domain) {
+                self.state.books.expect(meter.socket, domain);
+                self.metered[domain] = true;
+            }
+        }
+    }
+
+    fn plan_counters(&mut self, topology: &Topology) {
+        let is_free = |cpu: &&Cpu| !self.excluded.contains(&cpu.id) && !self.lent.contains(&cpu.id);
+        let wanted = topology.cpus.iter().filter(|_| self.settings.cgroup_counters).filter(is_free);
+        if !wanted.clone().eq(&self.counted) {
+            self.counted = wanted.copied().collect();
+            if let Some(tree) = &mut self.tree {
+                tree.close_counters(&mut self.counters);
+            }
+            self.counters.plan(&*self.host, self.counted.iter());
+        }
+    }
+}
+
+fn index_of(domain: Domain) -> Option<usize> {
+    DOMAINS.iter().position(|&shared| shared == domain)
 }

@@ -11,18 +11,36 @@ use super::names::text;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Owner {
     /// A static pod's `uid` is the hash of its configuration.
-    Pod { uid: String },
+    Pod {
+        uid: String,
+    },
     /// `key` is the job's number, or since Slurm 26.05 its SLUID.
-    Job { key: String, uid: Option<u32> },
+    Job {
+        key: String,
+        uid: Option<u32>,
+    },
     /// A rootless container has its user's `uid`.
-    Container { id: String, runtime: String, uid: Option<u32> },
+    Container {
+        id: String,
+        runtime: String,
+        uid: Option<u32>,
+    },
     /// A libvirt domain: a virtual machine, or with `lxc` a container.
-    Guest { domain_id: u32, name: String, lxc: bool },
+    Guest {
+        domain_id: u32,
+        name: String,
+        lxc: bool,
+    },
     /// conmon, which watches a container and is no part of it.
     Monitor,
     /// `slice` is the outermost one.
-    Unit { name: String, slice: String },
-    User { uid: u32 },
+    Unit {
+        name: String,
+        slice: String,
+    },
+    User {
+        uid: u32,
+    },
 }
 
 impl Owner {

@@ -1,0 +1,225 @@
+//! The books as series.
+
+use std::sync::Arc;
+
+use crate::attribution::floor::Basis;
+use crate::attribution::ledger::Account;
+use crate::attribution::names::Kind;
+use crate::attribution::{Books, DOMAINS, EVENTS};
+use crate::config::Accounting;
+use crate::snapshot::{Descriptor, LayoutBuilder, Section, Signal};
+
+const fn metric(name: &'static str, labels: &'static [&'static str], help: &'static str) -> Descriptor {
+    Descriptor { name, signal: Signal::Accounting, labels, help }
+}
+
+const TENANT: &[&str] = &["kind", "tenant"];
+const TENANT_DOMAIN: &[&str] = &["kind", "tenant", "domain"];
+const WORKLOAD: &[&str] = &["kind", "tenant", "name", "id"];
+const WORKLOAD_DOMAIN: &[&str] = &["kind", "tenant", "name", "id", "domain"];
+
+/// Energy, idle share, CPU time and start time.
+const OF_TENANTS: [Descriptor; 4] = [
+    metric("tenant_energy_joules_total", TENANT_DOMAIN, "Energy of a tenant. The increases sum to the sockets'."),
+    metric(
+        "tenant_idle_share_joules_total",
+        TENANT_DOMAIN,
+        "A tenant's part of the idle energy, by CPUs reserved. It is outside the sum.",
+    ),
+    metric("tenant_cpu_seconds_total", TENANT, "CPU time of a tenant."),
+    metric("tenant_start_time_seconds", TENANT, "Unix time at which a tenant's totals were last zero."),
+];
+const OF_WORKLOADS: [Descriptor; 4] = [
+    metric("workload_energy_joules_total", WORKLOAD_DOMAIN, "Energy of a pod, job, container, VM, unit or user."),
+    metric(
+        "workload_idle_share_joules_total",
+        WORKLOAD_DOMAIN,
+        "A workload's part of the idle energy, by CPUs reserved. It is outside the sum.",
+    ),
+    metric("workload_cpu_seconds_total", WORKLOAD, "CPU time of a workload."),
+    metric("workload_start_time_seconds", WORKLOAD, "Unix time at which a workload's totals were last zero."),
+];
+const WORKLOAD_EVENTS: Descriptor = metric(
+    "workload_events_total",
+    &["kind", "tenant", "name", "id", "event"],
+    "Hardware events of a workload, with cgroup_counters.",
+);
+const SLURM_JOB: Descriptor =
+    metric("slurm_job_info", &["kind", "tenant", "name", "id", "account"], "The Slurm account of a job. Always 1.");
+const PENDING: Descriptor =
+    metric("pending_energy_joules", &["domain"], "Energy that waits for a workload's name, and is in no account yet.");
+const FLOORS: [Descriptor; DOMAINS.len()] = [
+    metric("socket_idle_floor_watts", &["socket", "basis"], "Package power that is charged to the idle tenant."),
+    metric("socket_dram_idle_floor_watts", &["socket", "basis"], "DRAM power that is charged to the idle tenant."),
+];
+const METHOD: Descriptor = metric("attribution_info", &["method"], "How energy is shared among workloads. Always 1.");
+const STATE_UP: Descriptor = metric("state_file_up", &[], "Whether the last write of the state file succeeded.");
+const STATE_SET_ASIDE: Descriptor =
+    metric("state_file_set_aside", &[], "Whether this run found a damaged or newer state file, and began from zero.");
+
+/// The metrics of [`super::Accountant::section`].
+#[rustfmt::skip]
+pub const METRICS: &[Descriptor] = &[
+    OF_TENANTS[0], OF_TENANTS[1], OF_TENANTS[2], OF_TENANTS[3],
+    OF_WORKLOADS[0], OF_WORKLOADS[1], OF_WORKLOADS[2], OF_WORKLOADS[3],
+    WORKLOAD_EVENTS, SLURM_JOB, PENDING, FLOORS[0], FLOORS[1], METHOD, STATE_UP, STATE_SET_ASIDE,
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    CgroupCycles,
+    WeightedCpuTime,
+    CpuTime,
+}
+
+const METHODS: [(Method, &str); 3] = [
+    (Method::CgroupCycles, "cgroup_cycles"),
+    (Method::WeightedCpuTime, "weighted_cpu_time"),
+    (Method::CpuTime, "cpu_time"),
+];
+
+/// Everything that the series show.
+pub struct View<'a> {
+    pub books: &'a Books,
+    pub settings: &'a Accounting,
+    /// The domains that have a meter.
+    pub metered: [bool; DOMAINS.len()],
+    /// `None` without cgroups.
+    pub method: Option<Method>,
+    /// Whether the state file is being written, and whether one was set aside.
+    pub store: Option<[bool; 2]>,
+}
+
+/// All that the layout depends on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Shape {
+    accounts: [(u64, usize); 2],
+    sockets: usize,
+    metered: [bool; DOMAINS.len()],
+    enabled: bool,
+    events: bool,
+    layout_version: u64,
+}
+
+/// Takes the values, and the labels too when the layout is being rebuilt.
+struct Sink<'a> {
+    layout: Option<LayoutBuilder>,
+    values: &'a mut Vec<f64>,
+}
+
+impl Sink<'_> {
+    fn family(&mut self, descriptor: &Descriptor) {
+        if let Some(layout) = &mut self.layout {
+            layout.described(descriptor);
+        }
+    }
+
+    fn series(&mut self, labels: &[&str], last: Option<&str>, value: Option<f64>) {
+        if let Some(layout) = &mut self.layout {
+            layout.series(labels.iter().copied().chain(last));
+        }
+        self.values.push(value.unwrap_or(f64::NAN));
+    }
+}
+
+impl View<'_> {
+    /// Fills `section`. Its layout is rebuilt unless `shape`, from the last call, still holds.
+    pub fn fill(&self, section: &mut Section, shape: &mut Option<Shape>) {
+        let mut current = Shape {
+            accounts: self.books.ledger().edition(),
+            sockets: self.books.sockets().len(),
+            metered: self.metered,
+            enabled: self.settings.enabled,
+            events: self.settings.cgroup_counters,
+            layout_version: section.layout.version(),
+        };
+        section.values.clear();
+        let layout = (*shape != Some(current)).then(LayoutBuilder::default);
+        let mut sink = Sink { layout, values: &mut section.values };
+        if self.settings.enabled {
+            let ledger = self.books.ledger();
+            self.accounts(&mut sink, &OF_TENANTS, || ledger.tenants());
+            self.accounts(&mut sink, &OF_WORKLOADS, || ledger.workloads());
+            self.details(&mut sink);
+            self.model(&mut sink);
+        }
+        for (index, descriptor) in [STATE_UP, STATE_SET_ASIDE].iter().enumerate() {
+            sink.family(descriptor);
+            sink.series(&[], None, self.store.map(|flags| f64::from(flags[index])));
+        }
+        if let Some(layout) = sink.layout {
+            section.layout = Arc::new(layout.finish());
+            current.layout_version = section.layout.version();
+        }
+        *shape = Some(current);
+    }
+
+    fn domains(&self) -> impl Iterator<Item = (usize, Option<&'static str>)> {
+        (0..DOMAINS.len()).filter(|&index| self.metered[index]).map(|index| (index, Some(DOMAINS[index].name())))
+    }
+
+    fn accounts<'a, I>(&self, sink: &mut Sink<'_>, families: &[Descriptor; 4], accounts: impl Fn() -> I)
+    where
+        I: Iterator<Item = &'a Account>,
+    {
+        let [energy, idle_share, cpu_time, start_time] = families;
+        let width = cpu_time.labels.len();
+        let has_workloads = |account: &&Account| !matches!(account.name.kind, Kind::Idle | Kind::Unattributed);
+        let mut by_domain = |family, accounts: &mut dyn Iterator<Item = &Account>, of: fn(&Account) -> [u64; 2]| {
+            sink.family(family);
+            for account in accounts {
+                for (index, domain) in self.domains() {
+                    sink.series(&account.name.labels()[..width], domain, Some(of(account)[index] as f64 / 1e6));
+                }
+            }
+        };
+        by_domain(energy, &mut accounts().map(|account| account as &Account), |account| account.totals.microjoules);
+        by_domain(idle_share, &mut accounts().filter(has_workloads).map(|account| account as &Account), |account| {
+            account.totals.idle_share_microjoules
+        });
+        sink.family(cpu_time);
+        for account in accounts().filter(|account| account.name.kind != Kind::Idle) {
+            sink.series(&account.name.labels()[..width], None, Some(account.totals.cpu_time.as_secs_f64()));
+        }
+        sink.family(start_time);
+        for account in accounts() {
+            let shown = account.name.kind != Kind::Idle || self.metered.contains(&true);
+            sink.series(&account.name.labels()[..width], None, shown.then_some(account.started.as_secs_f64()));
+        }
+    }
+
+    fn details(&self, sink: &mut Sink<'_>) {
+        sink.family(&WORKLOAD_EVENTS);
+        for account in self.books.ledger().workloads().filter(|_| self.settings.cgroup_counters) {
+            for (index, event) in EVENTS.into_iter().enumerate() {
+                sink.series(&account.name.labels(), Some(event), account.totals.events.map(|all| all[index].round()));
+            }
+        }
+        sink.family(&SLURM_JOB);
+        for account in self.books.ledger().workloads().filter(|account| account.slurm_account.is_some()) {
+            sink.series(&account.name.labels(), account.slurm_account.as_deref(), Some(1.0));
+        }
+    }
+
+    fn model(&self, sink: &mut Sink<'_>) {
+        sink.family(&PENDING);
+        for (index, domain) in self.domains() {
+            sink.series(&[], domain, Some(self.books.pending_microjoules(index) as f64 / 1e6));
+        }
+        for (domain, _) in self.domains() {
+            sink.family(&FLOORS[domain]);
+            for (index, socket) in self.books.sockets().iter().enumerate() {
+                let label = if sink.layout.is_some() { socket.to_string() } else { String::new() };
+                let floor = self.books.floor(index, domain, self.settings);
+                for basis in Basis::ALL {
+                    let watts = floor.and_then(|(watts, actual)| (actual == basis).then_some(watts));
+                    sink.series(&[&label], Some(basis.label()), watts);
+                }
+            }
+        }
+        sink.family(&METHOD);
+        for (method, label) in METHODS {
+            sink.series(&[label], None, (self.method == Some(method) && self.metered.contains(&true)).then_some(1.0));
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Follows the tree of cgroups from tick to tick, and tells the books what each workload has used.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::counters::{CgroupCounters, Counters};
+use super::placement;
+use crate::attribution::classify::classify;
+use crate::attribution::{Books, WorkloadId};
+use crate::hw::cgroup::Cgroups;
+
+/// Cgroups that are deeper or later than this count towards the workload above them.
+const MAX_DEPTH: usize = 16;
+const MAX_CGROUPS: usize = 50_000;
+
+/// Cpusets and weights seldom change once a workload has started, so the time between looks doubles up to the second.
+const FIRST_SURVEY: Duration = Duration::from_millis(250);
+const LATER_SURVEYS: Duration = Duration::from_secs(30);
+
+/// A cgroup that is a workload, or may hold some.
+struct Node {
+    path: PathBuf,
+    inode: u64,
+    listed: bool,
+    weight: f64,
+    survey_at: Duration,
+    survey_gap: Duration,
+    tracked: Option<Tracked>,
+    children: BTreeMap<u64, Node>,
+}
+
+struct Tracked {
+    id: WorkloadId,
+    /// Nested workloads are read a moment later, and by this much they were ahead.
+    overdrawn: Duration,
+    counters: CgroupCounters,
+}
+
+pub struct Tree {
+    cgroups: Box<dyn Cgroups>,
+    root: Node,
+    size: usize,
+    /// What is found next was there before the agent, and its past is nobody's bill.
+    baseline: bool,
+    warned: bool,
+}
+
+impl Tree {
+    /// `continued` says that the books know every cgroup that is older than their last tick.
+    pub fn new(cgroups: Box<dyn Cgroups>, continued: bool) -> Self {
+        Self { cgroups, root: Node::new(PathBuf::new(), 0, None), size: 0, baseline: !continued, warned: false }
+    }
+
+    pub fn cgroups(&self) -> &dyn Cgroups {
+        &*self.cgroups
+    }
+
+    /// `most` is the CPU time that the whole machine can have had since the last scan.
+    pub fn scan(&mut self, books: &mut Books, counters: &mut Counters, now: Duration, most: Duration) {
+        let Self { cgroups, root, size, baseline, warned } = self;
+        let (most, cgroups) = (if *baseline { Duration::ZERO } else { most }, &mut **cgroups);
+        Scan { cgroups, books, counters, size, warned, now, most }.descend(root, None, 1.0, 0);
+        *baseline = false;
+    }
+
+    /// Closes every workload's counters. They are opened again as `counters` then plans.
+    pub fn close_counters(&mut self, counters: &mut Counters) {
+        self.root.each(&mut |_, tracked| counters.close(&mut tracked.counters));
+    }
+
+    pub fn end(mut self, books: &mut Books, counters: &mut Counters) {
+        self.close_counters(counters);
+        self.root.each(&mut |_, tracked| books.end(tracked.id));
+    }
+}
+
+impl Node {
+    fn new(path: PathBuf, inode: u64, workload: Option<WorkloadId>) -> Self {
+        let tracked = workload.map(|id| Tracked { id, overdrawn: Duration::ZERO, counters: CgroupCounters::default() });
+        let (survey_at, survey_gap, children) = (Duration::ZERO, FIRST_SURVEY, BTreeMap::new());
+        Self { path, inode, listed: true, weight: 1.0, survey_at, survey_gap, tracked, children }
+    }
+
+    /// Visits each workload here and below, with its inode, and counts the nodes.
+    fn each(&mut self, visit: &mut dyn FnMut(u64, &mut Tracked)) -> usize {
+        if let Some(tracked) = &mut self.tracked {
+            visit(self.inode, tracked);
+        }
+        1 + self.children.values_mut().map(|child| child.each(visit)).sum::<usize>()
+    }
+
+    fn encloses_workloads(&self) -> bool {
+        self.children.values().any(|child| child.tracked.is_some() || child.encloses_workloads())
+    }
+
+    fn is_due(&mut self, now: Duration) -> bool {
+        let due = now >= self.survey_at;
+        if due {
+            // Cgroups that were found together drift apart, so that no tick has to look at all of them.
+            self.survey_at = now + self.survey_gap.mul_f64(1.0 - (self.inode % 29) as f64 / 58.0);
+            self.survey_gap = (self.survey_gap * 2).min(LATER_SURVEYS);
+        }
+        due
+    }
+}
+
+struct Scan<'a> {
+    cgroups: &'a mut dyn Cgroups,
+    books: &'a mut Books,
+    counters: &'a mut Counters,
+    size: &'a mut usize,
+    warned: &'a mut bool,
+    now: Duration,
+    most: Duration,
+}
+
+impl Scan<'_> {
+    /// Returns the time that workloads below `node` have used. `share` is its part of the machine, by weight.
+    fn descend(&mut self, node: &mut Node, enclosing: Option<WorkloadId>, share: f64, depth: usize) -> Duration {
+        if depth < MAX_DEPTH {
+            self.list(node, enclosing);
+        }
+        let own_weight = if node.tracked.is_some() { 1.0 } else { 0.0 };
+        let weights = own_weight + node.children.values().map(|child| child.weight).sum::<f64>();
+        let mut used = Duration::ZERO;
+        node.children.retain(|_, child| {
+            let share = share * child.weight / weights;
+            let time = if child.listed { self.visit(child, enclosing, share, depth + 1) } else { None };
+            if time.is_none() {
+                self.retire(child);
+            }
+            used += time.unwrap_or_default();
+            time.is_some()
+        });
+        if let Some(tracked) = &node.tracked {
+            self.books.workload(tracked.id).weight = if node.encloses_workloads() { share / weights } else { share };
+        }
+        used
+    }
+
+    fn list(&mut self, node: &mut Node, enclosing: Option<WorkloadId>) {
+        let Node { path, children, .. } = node;
+        children.values_mut().for_each(|child| child.listed = false);
+        let mut new = Vec::new();
+        let listing = self.cgroups.children(path, &mut |name, inode| match children.get_mut(&inode) {
+            Some(child) => child.listed = child.path.file_name() == Some(name),
+            None if *self.size + new.len() < MAX_CGROUPS => new.push((path.join(name), inode)),
+            None => {}
+        });
+        if let Err(error) = listing {
+            self.report(path, &error);
+            children.values_mut().for_each(|child| child.listed = error.kind() != io::ErrorKind::NotFound);
+        }
+        for (path, inode) in new {
+            let owner = classify(&path, enclosing.map(|id| self.books.workload(id).owner()));
+            let workload = owner.map(|owner| self.books.begin(owner, inode));
+            let mut child = Node::new(path, inode, workload);
+            child.weight = self.cgroups.weight(&child.path);
+            if self.most.is_zero() {
+                child.survey_gap = LATER_SURVEYS;
+            }
+            *self.size += 1;
+            if let Some(mut twin) = children.insert(inode, child) {
+                self.retire(&mut twin);
+            }
+        }
+    }
+
+    /// Returns the time that workloads at and below `node` have used, or `None` if it has gone.
+    fn visit(&mut self, node: &mut Node, enclosing: Option<WorkloadId>, share: f64, depth: usize) -> Option<Duration> {
+        let due = node.is_due(self.now);
+        if due {
+            node.weight = self.cgroups.weight(&node.path);
+        }
+        let Some(id) = node.tracked.as_ref().map(|tracked| tracked.id) else {
+            return Some(self.descend(node, enclosing, share, depth));
+        };
+        let used = self.read(node, id)?;
+        // Nothing can have run below a cgroup whose total stands still.
+        let nested = match (self.books.workload(id).owner().may_enclose(), due || !used.is_zero()) {
+            (true, true) => self.descend(node, Some(id), share, depth),
+            (true, false) => Duration::ZERO,
+            (false, _) => {
+                self.books.workload(id).weight = share;
+                Duration::ZERO
+            }
+        };
+        // A cgroup's counters include everything below it, so one that encloses workloads has none.
+        let countable = self.counters.is_on() && !node.encloses_workloads();
+        let tracked = node.tracked.as_mut()?;
+        if due {
+            let placement = placement::survey(self.cgroups, &node.path, self.books.workload(id).owner());
+            self.counters.aim(&mut tracked.counters, &placement);
+            self.books.place(id, placement);
+        }
+        let (workload, spent) = (self.books.workload(id), nested + tracked.overdrawn);
+        (workload.used, tracked.overdrawn) = (used.saturating_sub(spent), spent.saturating_sub(used));
+        if !countable {
+            self.counters.close(&mut tracked.counters);
+        } else if !used.is_zero() {
+            self.counters.read(&mut tracked.counters, self.cgroups, &node.path, &mut workload.counted);
+        }
+        Some(used)
+    }
+
+    fn read(&mut self, node: &Node, id: WorkloadId) -> Option<Duration> {
+        let total = match self.cgroups.cpu_time(&node.path, Some(node.inode)) {
+            Ok(total) => total,
+            Err(error) => {
+                self.report(&node.path, &error);
+                return (error.kind() != io::ErrorKind::NotFound).then_some(Duration::ZERO);
+            }
+        };
+        // A total that falls is another cgroup's: old kernels reuse inodes too.
+        let used = total.checked_sub(std::mem::replace(&mut self.books.workload(id).cgroup_time, total))?;
+        // More than the machine could have done is the past of a cgroup that is only now in sight.
+        Some(if used <= self.most { used } else { Duration::ZERO })
+    }
+
+    fn retire(&mut self, node: &mut Node) {
+        *self.size -= node.each(&mut |inode, tracked| {
+            self.cgroups.release(inode);
+            self.counters.close(&mut tracked.counters);
+            self.books.end(tracked.id);
+        });
+    }
+
+    fn report(&mut self, path: &Path, error: &io::Error) {
+        if error.kind() != io::ErrorKind::NotFound && !std::mem::replace(self.warned, true) {
+            tracing::warn!("cannot read the cgroup {path:?}, so its energy is not attributed to it: {error}");
+        }
+    }
+}
