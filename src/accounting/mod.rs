@@ -272,3 +272,6 @@ impl Accountant {
 fn index_of(domain: Domain) -> Option<usize> {
     DOMAINS.iter().position(|&shared| shared == domain)
 }
+
+#[cfg(test)]
+mod tests;

@@ -104,6 +104,8 @@ impl Sampler {
         self.sampled_seconds += now.saturating_sub(std::mem::replace(&mut self.ticked, now) + asleep).as_secs_f64();
         self.readings.fold();
         self.book.update(&self.readings.meters, now, &mut self.readings.table);
+        let cpus = self.readings.machine.topology.cpus.iter().map(|cpu| cpu.id);
+        self.accountant.lend(cpus.filter(|&cpu| self.readings.holds.cover(cpu)));
         self.accountant.tick(&Measured {
             now,
             wall_clock,

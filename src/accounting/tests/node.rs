@@ -1,0 +1,291 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use crate::accounting::{Accountant, CpuActivity, Energy, Measured, Restored, StoredMeter};
+use crate::config::Config;
+use crate::hw::cgroup::{Cgroups, JobFile};
+use crate::hw::{Attribute, Host, Msr, MsrDriver, PerfEvent, PerfGroup};
+use crate::machine::Machine;
+use crate::platform::Domain;
+use crate::simulation::{Interfaces, Model, Simulation, Spec};
+use crate::snapshot::Snapshot;
+use crate::topology::{Cpu, CpuId};
+
+pub const IDLE_WATTS: f64 = 10.0;
+/// A second of a CPU costs a joule for each gigahertz. CPUs 0 and 1 are socket 0, and 2 and 3 are socket 1.
+const GIGAHERTZ: [f64; 4] = [1.0, 3.0, 2.0, 2.0];
+
+#[derive(Default)]
+pub struct Cgroup {
+    inode: u64,
+    time: Duration,
+    pub cpus: Option<BTreeSet<CpuId>>,
+    pub weight: Option<f64>,
+}
+
+#[derive(Default)]
+pub struct World {
+    pub cgroups: BTreeMap<PathBuf, Cgroup>,
+    pub pods: Vec<String>,
+    pub jobs: Option<BTreeMap<String, String>>,
+    inodes: u64,
+    boots: u32,
+    now: Duration,
+    wall_clock: Duration,
+    busy: [f64; 4],
+}
+
+#[derive(Clone, Default)]
+struct Shared(Arc<Mutex<World>>);
+
+impl Shared {
+    fn world(&self) -> MutexGuard<'_, World> {
+        self.0.lock().unwrap()
+    }
+}
+
+fn absent<T>() -> io::Result<T> {
+    Err(io::ErrorKind::NotFound.into())
+}
+
+impl Host for Shared {
+    fn read(&self, path: &str) -> io::Result<String> {
+        match path {
+            "proc/sys/kernel/random/boot_id" => Ok(self.world().boots.to_string()),
+            "etc/passwd" => Ok("ada:x:7:7::/:".into()),
+            _ => absent(),
+        }
+    }
+    fn list(&self, _: &str) -> io::Result<Vec<String>> {
+        absent()
+    }
+    fn open(&self, _: &str) -> io::Result<Box<dyn Attribute>> {
+        Ok(Box::new(self.clone()))
+    }
+    fn locate(&self, path: &str) -> String {
+        path.into()
+    }
+    fn cpuid(&self, _: CpuId, _: &[(u32, u32)]) -> io::Result<Vec<[u32; 4]>> {
+        absent()
+    }
+    fn open_msr(&self, _: CpuId, _: MsrDriver, _: bool) -> io::Result<Box<dyn Msr>> {
+        absent()
+    }
+    fn open_perf(&self, _: CpuId, _: &[PerfEvent]) -> io::Result<Box<dyn PerfGroup>> {
+        absent()
+    }
+    fn cgroups(&self) -> io::Result<Box<dyn Cgroups>> {
+        Ok(Box::new(self.clone()))
+    }
+    fn run_on(&self, _: Option<CpuId>) {}
+    fn now(&self) -> Duration {
+        self.world().now
+    }
+    fn suspended(&self) -> Duration {
+        Duration::ZERO
+    }
+    fn wall_clock(&self) -> Duration {
+        self.world().wall_clock
+    }
+}
+
+/// `/proc/stat`.
+impl Attribute for Shared {
+    fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        let line = |(cpu, busy)| format!("cpu{cpu} {:.0} 0 0 9 0 0 0 0 0 0\n", busy * 100.0);
+        let stat: String = self.world().busy.into_iter().enumerate().map(line).collect();
+        io::Read::read(&mut stat.as_bytes(), buffer)
+    }
+}
+
+impl Cgroups for Shared {
+    fn children(&mut self, path: &Path, found: &mut dyn FnMut(&OsStr, u64)) -> io::Result<()> {
+        for (child, cgroup) in self.world().cgroups.iter().filter(|(child, _)| child.parent() == Some(path)) {
+            found(child.file_name().unwrap(), cgroup.inode);
+        }
+        Ok(())
+    }
+    fn cpu_time(&mut self, path: &Path, _: Option<u64>) -> io::Result<Duration> {
+        self.world().cgroups.get(path).map_or_else(absent, |cgroup| Ok(cgroup.time))
+    }
+    fn cpus(&self, path: &Path) -> Option<BTreeSet<CpuId>> {
+        self.world().cgroups.get(path)?.cpus.clone()
+    }
+    fn weight(&self, path: &Path) -> f64 {
+        self.world().cgroups.get(path).and_then(|cgroup| cgroup.weight).unwrap_or(1.0)
+    }
+    fn pods(&self) -> io::Result<Vec<String>> {
+        Ok(self.world().pods.clone())
+    }
+    fn job(&self, _: &Path, job: &str) -> JobFile {
+        let file = |jobs: &BTreeMap<String, String>| jobs.get(job).cloned().map_or(JobFile::Missing, JobFile::Found);
+        self.world().jobs.as_ref().map_or(JobFile::NoProlog, file)
+    }
+}
+
+/// A machine, and an agent whose sampler it plays.
+pub struct Node {
+    shared: Shared,
+    machine: Machine,
+    pub config: Config,
+    pub state_dir: tempfile::TempDir,
+    pub accountant: Option<Accountant>,
+    pub snapshot: Snapshot,
+    pub has_aperf: bool,
+    /// Each socket's meter answers.
+    pub answering: [bool; 2],
+    pub meters: Vec<StoredMeter>,
+    /// Each socket's microjoules and seconds since its last reading.
+    unread: [(u64, f64); 2],
+    recovering: bool,
+    busy: [f64; 4],
+}
+
+pub fn pod(number: u32) -> String {
+    format!("kubepods/pod{number:032x}")
+}
+
+impl Node {
+    pub fn new(configure: impl FnOnce(&mut crate::config::Accounting)) -> Self {
+        let (shared, mut config) = (Shared::default(), Config::default());
+        config.accounting.idle_watts = Some(IDLE_WATTS);
+        configure(&mut config.accounting);
+        let spec = Spec::small(Model::IceLake, Interfaces::NONE);
+        let mut machine = Simulation::new(spec).machine(&config).unwrap();
+        let first = machine.topology.cpus[0];
+        machine.topology.cpus = (0..4).map(|id| Cpu { id: CpuId(id), socket: id / 2, ..first }).collect();
+        machine.host = Arc::new(shared.clone());
+        let (accountant, snapshot, meters, unread, recovering, busy) = Default::default();
+        let (state_dir, has_aperf, answering) = (tempfile::tempdir().unwrap(), true, [true; 2]);
+        let mut node = Self {
+            shared,
+            machine,
+            config,
+            state_dir,
+            accountant,
+            snapshot,
+            has_aperf,
+            answering,
+            meters,
+            unread,
+            recovering,
+            busy,
+        };
+        node.start();
+        node
+    }
+
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        self.shared.world()
+    }
+
+    /// Starts an agent. One that is running is killed.
+    pub fn start(&mut self) -> Restored {
+        let (accountant, restored) = Accountant::open(&self.config, &self.machine, Some(self.state_dir.path()));
+        (self.accountant, self.meters) = (Some(accountant), restored.meters.clone());
+        self.recovering = !restored.meters.is_empty() && restored.down_across_boots.is_none();
+        if !self.recovering {
+            self.unread = Default::default();
+        }
+        restored
+    }
+
+    pub fn stop(&mut self) {
+        self.accountant.take().unwrap().close();
+    }
+
+    pub fn reboot(&mut self) {
+        self.accountant = None;
+        let mut world = self.world();
+        let wall_clock = world.wall_clock + Duration::from_secs(90);
+        *world = World { boots: world.boots + 1, wall_clock, pods: world.pods.clone(), ..World::default() };
+    }
+
+    pub fn name_pod(&self, number: u32, namespace: &str) {
+        self.world().pods.push(format!("{namespace}_pod-{number}_{number:032x}"));
+    }
+
+    /// Makes the cgroup if need be, and runs it on `cpu` in the coming second.
+    pub fn run(&mut self, path: &str, cpu: usize, seconds: f64) {
+        self.busy[cpu] += seconds;
+        let World { cgroups, inodes, .. } = &mut *self.world();
+        for path in Path::new(path).ancestors().filter(|path| *path != Path::new("")) {
+            let new = || {
+                *inodes += 1;
+                Cgroup { inode: *inodes, ..Cgroup::default() }
+            };
+            cgroups.entry(path.into()).or_insert_with(new).time += Duration::from_secs_f64(seconds);
+        }
+    }
+
+    pub fn pin(&self, path: &str, cpus: &[u32]) {
+        self.world().cgroups.get_mut(Path::new(path)).unwrap().cpus = Some(cpus.iter().copied().map(CpuId).collect());
+    }
+
+    pub fn remove(&self, path: &str) {
+        self.world().cgroups.retain(|other, _| !other.starts_with(path));
+    }
+
+    /// Lets a second pass, and if an agent runs, has it tick.
+    pub fn tick(&mut self) {
+        let (busy, mut world) = (std::mem::take(&mut self.busy), self.shared.world());
+        world.now += Duration::from_secs(1);
+        world.wall_clock += Duration::from_secs(1);
+        world.busy = [0, 1, 2, 3].map(|cpu| world.busy[cpu] + busy[cpu]);
+        let (now, wall_clock) = (world.now, world.wall_clock);
+        drop(world);
+        for (socket, unread) in self.unread.iter_mut().enumerate() {
+            let joules = IDLE_WATTS + (2 * socket..2 * socket + 2).map(|cpu| busy[cpu] * GIGAHERTZ[cpu]).sum::<f64>();
+            *unread = (unread.0 + (joules * 1e6).round() as u64, unread.1 + 1.0);
+        }
+        if self.accountant.is_none() {
+            return;
+        }
+        let answering = self.answering;
+        let energy: Vec<_> = (0..2).filter(|&socket| answering[socket as usize]).map(|s| self.read_meter(s)).collect();
+        self.recovering = false;
+        let activity = |cpu: usize| {
+            let cycles = busy[cpu] * GIGAHERTZ[cpu] * 1e9;
+            CpuActivity { cpu: CpuId(cpu as u32), seconds: 1.0, cycles, busy_seconds: busy[cpu] }
+        };
+        let cpus: Vec<_> = (0..4).filter(|_| self.has_aperf).map(activity).collect();
+        let (accountant, topology) = (self.accountant.as_mut().unwrap(), &self.machine.topology);
+        accountant.tick(&Measured { now, wall_clock, topology, energy: &energy, cpus: &cpus, meters: &self.meters });
+        accountant.section(&mut self.snapshot.sections[2]);
+    }
+
+    fn read_meter(&mut self, socket: u32) -> Energy {
+        let ((microjoules, seconds), domain) = (std::mem::take(&mut self.unread[socket as usize]), Domain::Package);
+        if !self.meters.iter().any(|meter| meter.socket == socket) {
+            let (die, microjoules, unmeasured_seconds, read_at, register_microjoules) = Default::default();
+            self.meters.push(StoredMeter {
+                socket,
+                die,
+                domain,
+                microjoules,
+                unmeasured_seconds,
+                read_at,
+                register_microjoules,
+            });
+        }
+        self.meters.iter_mut().find(|meter| meter.socket == socket).unwrap().microjoules += microjoules;
+        Energy { socket, domain, microjoules, seconds, recovered: self.recovering }
+    }
+
+    pub fn tenant(&self, tenant: &str) -> Option<f64> {
+        self.snapshot.value("tenant_energy_joules_total", &[("tenant", tenant)])
+    }
+
+    /// The values of the workloads with this name, in the order in which they began.
+    pub fn workloads(&self, metric: &str, name: &str) -> Vec<f64> {
+        self.snapshot.series(metric).filter(|sample| sample.label("name") == Some(name)).map(|s| s.value).collect()
+    }
+
+    pub fn joules(&self, name: &str) -> Vec<f64> {
+        self.workloads("workload_energy_joules_total", name)
+    }
+}
