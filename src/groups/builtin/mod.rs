@@ -9,10 +9,10 @@ pub use self::file::{MetricInfo, QuantityInfo};
 pub use self::sum::Sum;
 
 use self::file::GroupFile;
-use super::{Group, Input, Metric, Quantity};
+use super::{Group, Input, Metric, Quantity, Term};
 use crate::events::builtin::Table;
 use crate::formula::Formula;
-use crate::platform::{CoreClass, Platform};
+use crate::platform::{CoreClass, CorePmu, Platform};
 
 const NO_EVENTS: &str = "corescope knows no events for it on this core";
 
@@ -38,6 +38,19 @@ pub fn all_quantities() -> Vec<QuantityInfo> {
 /// `None` if no CPU has a group called `name`, in any letter case. An error says why this one lacks it.
 pub fn resolve(name: &str, platform: &Platform, class: &CoreClass) -> Option<Result<Group, String>> {
     Some(explain(name, platform, class)?.map(|explained| explained.group))
+}
+
+/// Redefines the built-in groups among `groups` for a core whose PERF_METRICS turns out to be of no use.
+pub fn do_without_perf_metrics(groups: &mut [Group], platform: &Platform, class: &CoreClass) {
+    let lesser = CoreClass { pmu: CorePmu { topdown_metrics: 0, ..class.pmu }, ..class.clone() };
+    let is_metric = |(_, term): &(f64, Term)| matches!(term, Term::Event(event) if event.topdown_metric.is_some());
+    for group in groups.iter_mut().filter(|group| group.quantities.iter().flat_map(|it| &it.terms).any(is_metric)) {
+        let on = |class| resolve(&group.name, platform, class)?.ok();
+        // A user's group may have the same name.
+        if let Some(plain) = on(&lesser).filter(|_| on(class).as_ref() == Some(group)) {
+            *group = plain;
+        }
+    }
 }
 
 /// A group, with what its quantities are made of.

@@ -2,7 +2,6 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::events::{Event, Unit};
-use crate::groups::Term;
 use crate::platform::{Signature, Vendor};
 use crate::schedule::{Bank, plan};
 
@@ -137,10 +136,15 @@ fn with_smt_old_cores_share_their_slots_and_nothing_is_halved() {
 #[test]
 fn without_perf_metrics_level_one_comes_from_general_counters() {
     let mut platform = typical("GenuineIntel-6-8F");
-    assert_eq!(group(&platform, "topdown").unwrap().metrics.len(), 12);
+    let full = group(&platform, "topdown").unwrap();
+    assert_eq!(full.metrics.len(), 12);
+    let users = Group { description: String::new(), ..full.clone() };
+    let mut groups = [full, users.clone()];
+    do_without_perf_metrics(&mut groups, &platform, &platform.classes[0]);
     platform.classes[0].pmu.topdown_metrics = 0;
     let topdown = group(&platform, "topdown").unwrap();
     assert_eq!(topdown.metrics.len(), 4);
+    assert_eq!(groups, [topdown.clone(), users]);
     let mut terms = topdown.quantities.iter().flat_map(|quantity| &quantity.terms);
     assert!(terms.all(|(_, term)| matches!(term, Term::Event(event) if event.general != 0)));
 }

@@ -358,6 +358,10 @@ impl Lane for MsrLane {
                 _ => {}
             }
         }
+        // A hypervisor may keep it as a plain register. The next plan does without it.
+        if shares == Some([0; 8]) && slots.is_some_and(|slots| slots > 0.0) {
+            self.present.topdown_metrics = 0;
+        }
         // The first four bytes split the slots. If they do not add up, the register is not doing its job.
         let shares =
             shares.filter(|shares| shares[..4].iter().map(|&share| u32::from(share)).sum::<u32>().abs_diff(255) <= 8);

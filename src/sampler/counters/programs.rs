@@ -9,7 +9,7 @@ use super::post::{Post, Way};
 use super::program::Program;
 use crate::events::{Event, Unit};
 use crate::fold::Table;
-use crate::groups::{Group, Term};
+use crate::groups::{Group, Term, builtin};
 use crate::platform::Platform;
 use crate::schedule::Bank;
 
@@ -74,6 +74,9 @@ impl Programs {
         };
         let compile = || {
             let mut groups = groups.clone();
+            if topdown_metrics == 0 {
+                builtin::do_without_perf_metrics(&mut groups, platform, &platform.classes[post.class]);
+            }
             for (_, term) in groups.iter_mut().flat_map(|group| &mut group.quantities).flat_map(|it| &mut it.terms) {
                 if let (true, Some(counter), Term::Event(event)) = (leaks(term), confined, term) {
                     event.general &= 1 << counter;
