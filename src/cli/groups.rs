@@ -10,6 +10,7 @@ use crate::groups::listing::{Listing, Venue};
 use crate::groups::{self, Selection};
 use crate::input::{InputError, Located, Origin};
 use crate::platform::{Platform, Signature};
+use crate::sampler::Reach;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -35,7 +36,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
         }
         None => {
             let machine = options::machine(&config)?;
-            list(name, &config, &Venue { platform: &machine.platform, obstacle: &|_, _| None })?
+            let reach = Reach::new(&config, &machine);
+            let obstacle = |class, term| reach.obstacle(class, term).map(|diagnosis| diagnosis.to_string());
+            list(name, &config, &Venue { platform: &reach.platform(), obstacle: &obstacle })?
         }
     };
     let mut out = BufWriter::new(io::stdout().lock());

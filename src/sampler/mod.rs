@@ -25,6 +25,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use counters::Reach;
 pub use forecast::{Forecast, allowlist};
 pub use holds::Hold;
 pub use state_dir::StateDir;

@@ -11,6 +11,7 @@ mod perf_lane;
 mod post;
 mod program;
 mod programs;
+mod reach;
 mod station;
 mod sweep;
 mod tally;
@@ -22,6 +23,7 @@ use tracing::{info, warn};
 
 pub use lane::Pmu;
 pub use outlook::{Outlook, allowlist};
+pub use reach::Reach;
 pub use station::Round;
 pub use sweep::Sweep;
 

@@ -11,7 +11,7 @@ use crate::events::{Event, Unit};
 use crate::hw::diagnosis::errno;
 use crate::hw::{Host, PerfEvent, PerfGroup};
 use crate::sampler::fault::{Doubt, Fault};
-use crate::schedule::{Placement, Slot};
+use crate::schedule::Placement;
 use crate::topology::CpuId;
 
 const PERF_TYPE_HARDWARE: u32 = 0;
@@ -72,6 +72,14 @@ impl PerfLane {
         }
     }
 
+    /// Whether the kernel takes `event` alone, or under its leader if it is a top-down metric.
+    pub fn try_open(&self, host: &dyn Host, cpu: CpuId, event: &Event) -> Result<(), Fault> {
+        let events = [self.perf_event(&Event::SLOTS), self.perf_event(event)];
+        let opened =
+            host.open_perf(self.target.cpu.unwrap_or(cpu), &events[usize::from(event.topdown_metric.is_none())..]);
+        opened.map(drop).map_err(|error| Fault::PerfOpen(errno(&error)))
+    }
+
     /// Asks the planner for smaller sets.
     fn give_up_a_counter(&mut self) {
         if self.free.general.count_ones() > 1 {
@@ -104,9 +112,7 @@ impl PerfLane {
         // Either an event is unknown here, or the PMU is smaller than was thought.
         let known = self.refused.len();
         for (&index, &event) in members.iter().zip(&events) {
-            let needs_slots = matches!(placements[index].slot, Slot::TopdownMetric(_));
-            let alone = [self.perf_event(&Event::SLOTS), event];
-            if host.open_perf(self.cpu, &alone[usize::from(!needs_slots)..]).is_err() {
+            if self.try_open(host, self.cpu, &placements[index].event).is_err() {
                 self.refused.push(event);
             }
         }
