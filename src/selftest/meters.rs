@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::report::{Comparison, Reading, Tolerance};
+use super::report::{Comparison, Reading, Tolerance, Verdict};
 use super::{Report, Settings, candidates, forced, pairs, require_up};
 use crate::config::{Config, Source};
 use crate::groups::Selection;
@@ -58,6 +58,9 @@ const FAMILIES: &[Family] = &[
     thermal("socket_power_limit_watts", "power limit", "W", 0.0),
 ];
 
+/// A watch that shows a difference goes on for up to so many times its duration.
+const MOST_DURATIONS: u32 = 4;
+
 /// By index in `FAMILIES` and by subject.
 type Values = BTreeMap<(usize, String), f64>;
 
@@ -83,24 +86,28 @@ pub fn check(machine: &Machine, config: &Config, settings: Settings, report: &mu
         match &samplers[..] {
             [] => {}
             [(only, _)] => report.skip(format!("{} from {}", signal.name(), only.name()), "no other source works"),
-            _ => {
-                report.comparisons.extend(compare(&watch(&mut samplers, signal, settings.duration), settings.tolerance))
-            }
+            _ => report.comparisons.extend(watch(&mut samplers, signal, settings)),
         }
         samplers.into_iter().for_each(|(_, sampler)| sampler.stop());
     }
 }
 
-fn watch(samplers: &mut [(Source, Sampler)], signal: Signal, duration: Duration) -> Vec<(Source, Values)> {
+/// The sources are not read at one instant. That error shrinks as the watch goes on, and a true fault does not.
+fn watch(samplers: &mut [(Source, Sampler)], signal: Signal, settings: Settings) -> Vec<Comparison> {
     let first = tick_together(samplers);
-    let mut last = Vec::new();
-    let ticks = duration.as_secs().max(1) as u32;
-    for _ in 0..ticks {
-        keep_busy(duration / ticks);
-        last = tick_together(samplers);
+    let ticks = settings.duration.as_secs().max(1) as u32;
+    let mut comparisons = Vec::new();
+    for tick in 1..=ticks * MOST_DURATIONS {
+        keep_busy(settings.duration / ticks);
+        let last = tick_together(samplers);
+        let values = first.iter().zip(&last).map(|(first, last)| values(signal, first, last));
+        let sources: Vec<_> = samplers.iter().map(|&(source, _)| source).zip(values).collect();
+        comparisons = compare(&sources, settings.tolerance);
+        if tick % ticks == 0 && comparisons.iter().all(|comparison| comparison.verdict != Verdict::Differ) {
+            break;
+        }
     }
-    let values = first.iter().zip(&last).map(|(first, last)| values(signal, first, last));
-    samplers.iter().map(|&(source, _)| source).zip(values).collect()
+    comparisons
 }
 
 fn tick_together(samplers: &mut [(Source, Sampler)]) -> Vec<Snapshot> {
@@ -158,8 +165,8 @@ fn compare(sources: &[(Source, Values)], relative: f64) -> Vec<Comparison> {
 mod tests {
     use std::sync::Arc;
 
+    use super::Verdict::{Agree, Differ};
     use super::*;
-    use crate::selftest::report::Verdict::{Agree, Differ};
     use crate::snapshot::{LayoutBuilder, Section};
 
     /// A source that reads these watts of package and DRAM for `seconds`.

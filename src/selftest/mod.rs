@@ -27,6 +27,9 @@ pub struct Settings {
 
 pub fn run(machine: &Machine, config: &Config, settings: Settings) -> Result<Report, InputError> {
     let mut report = Report::default();
+    if config.demo {
+        report.skip("this machine", "with --demo every reading is simulated");
+    }
     counters::check(machine, config, settings, &mut report)?;
     meters::check(machine, config, settings, &mut report);
     Ok(report)

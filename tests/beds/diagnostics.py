@@ -56,7 +56,7 @@ def differing(report: Any) -> list[Any]:
 
 def selftest() -> None:
     # A fake host answers slowly, the more so on a busy machine.
-    lenient = ("selftest", "--duration", "2s", "--tolerance", "15")
+    lenient = ("selftest", "--duration", "1s", "--tolerance", "15")
     with bed.vnode("icelake", perf=True) as node:
         status, report = corescope(node, node.root, *lenient)
         bed.check(status == 0, f"selftest fails on sound sources: {differing(report)}")

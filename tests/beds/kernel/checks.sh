@@ -115,8 +115,18 @@ says "access msr read no .*user namespace"
 echo "Containers"
 mkdir -p /host/sys /run/devices
 mount -o bind /sys /host/sys
+# This kernel has no RAPL zone, so one is made up.
+mount -t tmpfs tmpfs /host/sys/class/powercap
+ln -s /run/zone /host/sys/class/powercap/intel-rapl:0
 doctor env CORESCOPE_HOST_ROOT=/host
 says "access msr read no .*although the msr module is loaded"
+says "energy powercap no the links in .* dangle"
+mkdir /run/zone
+echo package-0 >/run/zone/name
+echo 1000 | tee /run/zone/energy_uj >/run/zone/max_energy_range_uj
+chmod 400 /run/zone/energy_uj
+doctor as_nobody env CORESCOPE_HOST_ROOT=/host
+says "energy powercap no only root may read .*energy_uj"
 mount -t cgroup -o devices devices /run/devices
 mkdir /run/devices/closed
 echo 'c 202:* rw' >/run/devices/closed/devices.deny
