@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""doctor and selftest on fake hosts: doctor writes nothing and agrees with the agent, and selftest can pass and fail."""
+"""On fake hosts, doctor writes nothing and agrees with the agent, and selftest can both pass and fail."""
 
 from __future__ import annotations
 
