@@ -147,7 +147,6 @@ fn fixed_setting_changed(old: &Config, new: &Config) -> Option<&'static str> {
         ("`host_root`", old.host_root != new.host_root),
         ("`state_dir`", old.state_dir != new.state_dir),
         ("`demo`", old.demo != new.demo),
-        ("`exclude_cpus`", old.exclude_cpus != new.exclude_cpus),
         ("`[log]`", old.log != new.log),
     ];
     changes.into_iter().find_map(|(setting, changed)| changed.then_some(setting))

@@ -131,7 +131,7 @@ fn a_reload_changes_the_groups_and_a_bad_one_changes_nothing() {
 
     reload("groups = [\"branch\"]\nintervall = \"1s\"", "did you mean `interval`?");
     reload("groups = [\"branch\", \"brunch\"]", "brunch");
-    reload("groups = [\"branch\"]\nexclude_cpus = \"1\"", "a reload cannot change `exclude_cpus`");
+    reload("groups = [\"branch\"]\n[log]\nformat = \"json\"", "a reload cannot change `[log]`");
     assert!(!counts_branches());
 
     let before = total(&agent, ENERGY);
