@@ -54,6 +54,12 @@ def need_root() -> None:
         skip("needs root")
 
 
+def outrank_other_jobs() -> None:
+    """For this process and its children. A tick that is late because of some other job says nothing."""
+    with suppress(PermissionError):
+        os.setpriority(os.PRIO_PROCESS, 0, -10)
+
+
 def check(condition: object, message: str) -> None:
     if not condition:
         raise AssertionError(message)

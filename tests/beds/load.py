@@ -6,7 +6,6 @@ No tick may be missed, no body may be wrong, memory must stay bounded, and a new
 
 import asyncio
 import gzip
-import os
 import re
 import resource
 import select
@@ -115,8 +114,7 @@ def milliseconds(seconds):
 
 bed.need_root()
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-with suppress(PermissionError):
-    os.setpriority(os.PRIO_PROCESS, 0, -10)  # A tick that is missed because of some other job says nothing.
+bed.outrank_other_jobs()
 
 with bed.vnode("genoa") as node, bed.Agent(node) as agent:
     agent.pids = agent.processes().values()

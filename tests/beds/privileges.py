@@ -10,6 +10,7 @@ from pathlib import Path
 import bed
 
 bed.need("setpriv")
+bed.outrank_other_jobs()
 BITS = {"dac_override": 1, "dac_read_search": 2, "kill": 5, "setgid": 6, "setuid": 7, "sys_rawio": 17, "perfmon": 38}
 NOBODY, USER = 65534, 4321
 STARTS_SERVERS = "kill setgid setuid"
