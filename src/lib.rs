@@ -15,6 +15,8 @@ pub mod config;
 
 pub mod doctor;
 
+pub mod delimited;
+
 pub mod events;
 
 pub mod exposition;
@@ -34,6 +36,8 @@ pub mod machine;
 pub mod metrics;
 
 pub mod platform;
+
+pub mod report;
 
 pub mod sampler;
 

@@ -4,7 +4,7 @@ use crate::platform::CoreDesign;
 
 const TABLE: &str = include_str!("../../events/likwid-names.txt");
 
-/// Each row's designs, name and definition.
+/// Each row's design, name and definition.
 pub(super) fn rows() -> impl Iterator<Item = (&'static str, &'static str, &'static str)> {
     TABLE.lines().filter(|line| !line.starts_with('#')).filter_map(|line| {
         let mut words = line.split_whitespace();
@@ -16,6 +16,6 @@ pub(super) fn rows() -> impl Iterator<Item = (&'static str, &'static str, &'stat
 pub(super) fn definition(name: &str, design: CoreDesign) -> Option<&'static str> {
     let design = format!("{design:?}");
     rows()
-        .find(|(designs, known, _)| known.eq_ignore_ascii_case(name) && designs.split(',').any(|d| d == design))
+        .find(|(row_design, known, _)| known.eq_ignore_ascii_case(name) && *row_design == design)
         .map(|(_, _, raw)| raw)
 }

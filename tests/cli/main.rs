@@ -15,3 +15,9 @@ mod multiplexing;
 mod groups;
 mod groups_page;
 mod service;
+
+mod prometheus;
+
+mod report;
+
+mod events;

@@ -1,0 +1,219 @@
+//! From the counters' increases to the rows of a bill.
+
+use std::collections::BTreeMap;
+
+use super::Request;
+use super::counter::Increases;
+use super::nodes::Node;
+use super::series::{Family, Owner};
+
+const JOULES_PER_KWH: f64 = 3.6e6;
+
+/// Less than this is rounding in the difference of two sums.
+const NEGLIGIBLE_JOULES: f64 = 1e-3;
+
+const UNMAPPED: &str = "(unmapped)";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum By {
+    Tenant,
+    Workload,
+    Node,
+    Cluster,
+    #[value(alias = "cost-center")]
+    CostCentre,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Idle {
+    /// A row of its own
+    #[value(alias = "separate")]
+    Apart,
+    /// Spread over each node's tenants by the energy that they used there
+    #[value(alias = "usage")]
+    Use,
+    /// Spread by the CPUs that they reserved
+    Reservation,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rates {
+    pub pue: Option<f64>,
+    /// Per kWh.
+    pub price: Option<f64>,
+    /// Grams of CO2e per kWh.
+    pub carbon_intensity: Option<f64>,
+}
+
+pub struct Bill {
+    /// The names of each row's `keys`.
+    pub key_columns: Vec<&'static str>,
+    /// The names of each row's `amounts`.
+    pub amount_columns: Vec<&'static str>,
+    /// The most energy first.
+    pub rows: Vec<Row>,
+    pub total: Vec<Option<f64>>,
+}
+
+pub struct Row {
+    pub keys: Vec<String>,
+    /// `None` where nothing was measured, such as DRAM on most AMD processors.
+    pub amounts: Vec<Option<f64>>,
+}
+
+/// An owner's joules in one domain of one node.
+#[derive(Clone, Copy, Default)]
+struct Account {
+    used: f64,
+    /// What it was given of the idle energy.
+    idle: f64,
+}
+
+type Accounts = BTreeMap<Owner, Account>;
+
+#[derive(Clone, Copy, Default)]
+struct Sum {
+    cpu: Option<f64>,
+    dram: Option<f64>,
+    idle: f64,
+}
+
+pub(super) fn make(nodes: &[Node], increases: &[Increases], request: &Request) -> Result<Bill, String> {
+    if request.by == By::Workload {
+        require(increases, Family::Workload, "--by workload")?;
+    }
+    if request.idle == Idle::Reservation {
+        require(increases, Family::TenantShare, "--idle reservation")?;
+        if request.by == By::Workload {
+            require(increases, Family::WorkloadShare, "--idle reservation")?;
+        }
+    }
+    let key_columns = key_columns(request, nodes.iter().any(|node| !node.cluster.is_empty()));
+    let (mut sums, mut total) = (BTreeMap::<Vec<String>, Sum>::new(), Sum::default());
+    for (node, increases) in nodes.iter().zip(increases) {
+        for domain in ["package", "dram"] {
+            let mut accounts = accounts(increases, domain, request);
+            accounts.retain(|owner, _| request.selector.keeps(owner, domain));
+            for (owner, account) in accounts {
+                let keys = key_columns.iter().map(|column| key(column, node, &owner, request).to_owned()).collect();
+                sums.entry(keys).or_default().add(domain, account);
+                total.add(domain, account);
+            }
+        }
+    }
+    if sums.is_empty() {
+        return Err("the nodes have samples in this period, but no tenant matches --selector".into());
+    }
+    if total.joules() == 0.0 && increases.iter().flat_map(Increases::values).all(|&increase| increase == 0.0) {
+        return Err("no counter rose in this period: a node needs two samples, and a meter that works".into());
+    }
+    let mut sums = Vec::from_iter(sums);
+    sums.sort_by(|a, b| b.1.joules().total_cmp(&a.1.joules()));
+    let amounts = |sum: Sum| sum.amounts(request).into_iter().map(|(_, amount)| amount).collect();
+    Ok(Bill {
+        key_columns,
+        amount_columns: total.amounts(request).into_iter().map(|(column, _)| column).collect(),
+        rows: sums.into_iter().map(|(keys, sum)| Row { keys, amounts: amounts(sum) }).collect(),
+        total: amounts(total),
+    })
+}
+
+fn require(increases: &[Increases], family: Family, flag: &str) -> Result<(), String> {
+    let is_there = increases.iter().flat_map(Increases::keys).any(|key| key.family == family);
+    is_there
+        .then_some(())
+        .ok_or_else(|| format!("{flag} needs {}, which has no samples in this period", family.metric()))
+}
+
+fn key_columns(request: &Request, has_clusters: bool) -> Vec<&'static str> {
+    let centre = request.cost_centres.as_ref().map(|_| "cost_centre");
+    match request.by {
+        By::Tenant => centre.into_iter().chain(["kind", "tenant"]).collect(),
+        By::Workload => centre.into_iter().chain(["kind", "tenant", "name", "id"]).collect(),
+        By::Node => has_clusters.then_some("cluster").into_iter().chain(["node"]).chain(centre).collect(),
+        By::Cluster => ["cluster"].into_iter().chain(centre).collect(),
+        By::CostCentre => vec!["cost_centre"],
+    }
+}
+
+fn key<'a>(column: &str, node: &'a Node, owner: &'a Owner, request: &'a Request) -> &'a str {
+    match column {
+        "cluster" if node.cluster.is_empty() => "(default)",
+        "cluster" => &node.cluster,
+        "node" => &node.name,
+        "kind" => &owner.kind,
+        "tenant" => &owner.tenant,
+        "name" => &owner.name,
+        "id" => &owner.id,
+        _ => request.cost_centres.as_ref().and_then(|map| map.of(&owner.kind, &owner.tenant)).unwrap_or(UNMAPPED),
+    }
+}
+
+/// One domain of one node, with the idle energy where the user wants it.
+fn accounts(increases: &Increases, domain: &str, request: &Request) -> Accounts {
+    let used = by_owner(increases, domain, Family::Tenant, Family::Workload);
+    let mut accounts: Accounts = used.into_iter().map(|(owner, used)| (owner, Account { used, idle: 0.0 })).collect();
+    let idle: f64 = accounts.iter().filter(|(owner, _)| owner.kind == "idle").map(|(_, account)| account.used).sum();
+    let weights: BTreeMap<Owner, f64> = match request.idle {
+        Idle::Apart => return accounts,
+        Idle::Reservation => by_owner(increases, domain, Family::TenantShare, Family::WorkloadShare),
+        Idle::Use => {
+            let payers = accounts.iter().filter(|(owner, _)| !matches!(owner.kind.as_str(), "idle" | "unattributed"));
+            payers.map(|(owner, account)| (owner.clone(), account.used)).collect()
+        }
+    };
+    // Shares by reservation are joules already, and leave the part of the CPUs that nobody reserved.
+    let weight: f64 = weights.values().sum();
+    let spread = if request.idle == Idle::Use { idle } else { weight.min(idle) };
+    if weight > 0.0 && spread > 0.0 {
+        for (owner, share) in weights {
+            accounts.entry(owner).or_default().idle += spread * share / weight;
+        }
+        accounts.retain(|owner, account| {
+            account.used *= if owner.kind == "idle" { 1.0 - spread / idle } else { 1.0 };
+            owner.kind != "idle" || account.used + account.idle > NEGLIGIBLE_JOULES
+        });
+    }
+    accounts
+}
+
+/// The workloads, if they were read, and each tenant with what its workloads do not explain.
+fn by_owner(increases: &Increases, domain: &str, tenants: Family, workloads: Family) -> BTreeMap<Owner, f64> {
+    let of = |family| increases.iter().filter(move |(key, _)| key.family == family && key.part == domain);
+    let mut owners: BTreeMap<_, _> = of(tenants).map(|(key, &joules)| (key.owner.clone(), joules)).collect();
+    for (key, &joules) in of(workloads) {
+        let tenant = Owner { name: String::new(), id: String::new(), ..key.owner.clone() };
+        match owners.get_mut(&tenant) {
+            Some(rest) if *rest - joules > NEGLIGIBLE_JOULES => *rest -= joules,
+            _ => drop(owners.remove(&tenant)),
+        }
+        *owners.entry(key.owner.clone()).or_default() += joules;
+    }
+    owners
+}
+
+impl Sum {
+    fn add(&mut self, domain: &str, account: Account) {
+        *if domain == "dram" { &mut self.dram } else { &mut self.cpu }.get_or_insert(0.0) +=
+            account.used + account.idle;
+        self.idle += account.idle;
+    }
+
+    fn joules(self) -> f64 {
+        self.cpu.unwrap_or(0.0) + self.dram.unwrap_or(0.0)
+    }
+
+    fn amounts(self, request: &Request) -> Vec<(&'static str, Option<f64>)> {
+        let (Rates { pue, price, carbon_intensity }, kwh) = (request.rates, |joules| joules / JOULES_PER_KWH);
+        let billed = kwh(self.joules()) * pue.unwrap_or(1.0);
+        let optional = [
+            ("of_which_idle_kwh", (request.idle != Idle::Apart).then(|| kwh(self.idle))),
+            ("kwh_with_pue", pue.map(|_| billed)),
+            ("cost", price.map(|price| billed * price)),
+            ("co2e_kg", carbon_intensity.map(|grams| billed * grams / 1e3)),
+        ];
+        let always =
+            [("cpu_kwh", self.cpu.map(kwh)), ("dram_kwh", self.dram.map(kwh)), ("kwh", Some(kwh(self.joules())))];
+        always.into_iter().chain(optional.into_iter().filter(|(_, amount)| amount.is_some())).collect()
+    }
+}

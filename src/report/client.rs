@@ -1,0 +1,227 @@
+//! Prometheus's query API. Only instant queries are used: caching front ends move the steps of a range query.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use ureq::http::{HeaderName, HeaderValue, StatusCode, Uri, header};
+use ureq::tls::{PemItem, RootCerts, TlsConfig};
+
+use super::Error;
+use super::period::Millis;
+use super::series::{Labels, Point};
+
+const MAX_ANSWER: u64 = 512 << 20;
+
+/// The pauses before a query that met a passing fault is sent again.
+const RETRIES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(2)];
+
+/// What Prometheus, Thanos, Mimir and VictoriaMetrics say of a query that is too large for them.
+const LIMIT_WORDS: [&str; 6] = ["too many", "exceed", "limit", "timed out", "timeout", "cannot select more than"];
+
+pub struct Connection {
+    pub url: String,
+    pub bearer_token: Option<String>,
+    /// Each as `Name: value`.
+    pub headers: Vec<String>,
+    /// The certificates to trust in place of the public roots, as PEM.
+    pub authorities: Option<String>,
+    pub timeout: Duration,
+}
+
+pub struct Client {
+    agent: ureq::Agent,
+    endpoint: String,
+    /// The URL without its password.
+    name: String,
+    headers: Vec<(HeaderName, HeaderValue)>,
+}
+
+pub(super) struct Series {
+    pub labels: Labels,
+    pub points: Vec<Point>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer<'a> {
+    status: String,
+    #[serde(borrow)]
+    data: Option<Data<'a>>,
+    error: Option<String>,
+    warnings: Option<Vec<String>>,
+    #[serde(default)]
+    is_partial: bool,
+}
+
+#[derive(Deserialize)]
+struct Data<'a> {
+    #[serde(borrow)]
+    result: Option<Vec<Item<'a>>>,
+}
+
+#[derive(Deserialize)]
+struct Item<'a> {
+    metric: Labels,
+    #[serde(borrow)]
+    value: Option<(f64, &'a str)>,
+    #[serde(default)]
+    values: Vec<(f64, &'a str)>,
+}
+
+impl Client {
+    /// An error is the user's, and never repeats a secret.
+    pub fn new(connection: &Connection) -> Result<Self, String> {
+        let url = connection.url.trim();
+        let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+        let uri = url.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+        let Some((uri, authority)) = uri.as_ref().and_then(|uri| Some((uri, uri.authority()?.as_str()))) else {
+            return Err("--prometheus takes a URL such as http://prometheus:9090".into());
+        };
+        let scheme = uri.scheme_str().unwrap_or_default();
+        let path = uri.path().trim_end_matches('/').trim_end_matches("/api/v1/query").trim_end_matches("/api/v1");
+        let parameters = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the provider that is built in")]
+        let provider = rustls::crypto::ring::default_provider();
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(Arc::new(provider))
+            .root_certs(connection.authorities.as_deref().map_or(Ok(RootCerts::WebPki), roots)?);
+        let config = ureq::Agent::config_builder()
+            .tls_config(tls.build())
+            .http_status_as_error(false)
+            // A redirect leads to a login page, or would carry the headers to another host.
+            .max_redirects(0)
+            .timeout_connect(Some(connection.timeout.min(Duration::from_secs(10))))
+            .timeout_global(Some(connection.timeout))
+            .user_agent(concat!("corescope/", env!("CARGO_PKG_VERSION")));
+        let bearer = connection.bearer_token.iter().map(|token| format!("Authorization: Bearer {}", token.trim()));
+        Ok(Self {
+            agent: config.build().into(),
+            endpoint: format!("{scheme}://{authority}{path}/api/v1/query{parameters}"),
+            name: format!("{scheme}://{}{path}", authority.rsplit('@').next().unwrap_or_default()),
+            headers: bearer.chain(connection.headers.iter().cloned()).map(parse_header).collect::<Result<_, _>>()?,
+        })
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The whole answer to `expression` at `time`. Part of one is an error.
+    pub(super) fn query(&self, expression: &str, time: Millis) -> Result<Vec<Series>, Error> {
+        let mut pauses = RETRIES.into_iter();
+        loop {
+            let outcome = self.send(expression, time);
+            let is_passing = match &outcome {
+                Ok((status, _)) => matches!(status.as_u16(), 429 | 502),
+                Err(ureq::Error::Io(error)) => error.kind() != std::io::ErrorKind::ConnectionRefused,
+                Err(_) => false,
+            };
+            match pauses.next().filter(|_| is_passing) {
+                Some(pause) => std::thread::sleep(pause),
+                None => return self.interpret(outcome),
+            }
+        }
+    }
+
+    /// The status, and the body or where a redirect leads.
+    fn send(&self, expression: &str, time: Millis) -> Result<(StatusCode, String), ureq::Error> {
+        let mut request = self.agent.get(&self.endpoint).query_pairs([
+            ("query", expression),
+            ("time", &format!("{:.3}", time as f64 / 1e3)),
+            // Thanos and VictoriaMetrics would otherwise leave out a store that is down.
+            ("partial_response", "false"),
+            ("deny_partial_response", "1"),
+        ]);
+        for (name, value) in &self.headers {
+            request = request.header(name, value);
+        }
+        let mut response = request.call()?;
+        if let Some(location) = response.headers().get(header::LOCATION).and_then(|value| value.to_str().ok()) {
+            return Ok((response.status(), location.to_owned()));
+        }
+        Ok((response.status(), response.body_mut().with_config().limit(MAX_ANSWER).lossy_utf8(true).read_to_string()?))
+    }
+
+    fn interpret(&self, outcome: Result<(StatusCode, String), ureq::Error>) -> Result<Vec<Series>, Error> {
+        let name = &self.name;
+        let (status, body) = outcome.map_err(|error| match error {
+            ureq::Error::Timeout(ureq::Timeout::Global) | ureq::Error::BodyExceedsLimit(_) => {
+                Error::TooLarge(format!("{name} did not answer within the limits: {error}"))
+            }
+            _ => Error::Failed(format!("no answer from {name}: {error}")),
+        })?;
+        match serde_json::from_str::<Answer<'_>>(&body) {
+            Ok(Answer { status: word, data: Some(data), warnings, is_partial, .. })
+                if status.is_success() && word == "success" =>
+            {
+                let warnings = warnings.unwrap_or_default();
+                if is_partial || !warnings.is_empty() {
+                    let why = excerpt(&warnings.join("; "));
+                    return Err(Error::Failed(format!(
+                        "{name} gave a partial answer, so the bill would be short: {why}"
+                    )));
+                }
+                let series = data.result.into_iter().flatten().map(Item::parse).collect::<Result<_, _>>();
+                series.map_err(|value| Error::Failed(format!("{name} gave `{value}` as the value of a counter")))
+            }
+            Err(error) if status.is_success() => Err(Error::Failed(format!(
+                "{name} did not answer as Prometheus's query API does ({error}): {}",
+                excerpt(&body)
+            ))),
+            answer => Err(self.refusal(status, &answer.ok().and_then(|answer| answer.error).unwrap_or(body.clone()))),
+        }
+    }
+
+    fn refusal(&self, status: StatusCode, cause: &str) -> Error {
+        let remedy = match status.as_u16() {
+            300..=399 => " (a redirect: give --prometheus the URL that it leads to)",
+            401 | 403 => " (give --bearer-token-file, or --header 'X-Scope-OrgID: …' for Mimir)",
+            404 => " (Mimir's URL ends in /prometheus, and a VictoriaMetrics cluster's in /select/0/prometheus)",
+            _ => "",
+        };
+        let message = format!("{} answered {status}: {}{remedy}", self.name, excerpt(cause));
+        let names_limit = LIMIT_WORDS.iter().any(|word| cause.to_ascii_lowercase().contains(word));
+        match status.as_u16() {
+            413 | 504 => Error::TooLarge(message),
+            400 | 422 | 500 | 503 if names_limit => Error::TooLarge(message),
+            _ => Error::Failed(message),
+        }
+    }
+}
+
+impl Item<'_> {
+    /// The error is a value that no counter can have.
+    fn parse(self) -> Result<Series, String> {
+        let point = |(seconds, text): (f64, &str)| match text.parse::<f64>() {
+            Ok(value) if value.is_finite() && value >= 0.0 => {
+                Ok(Point { time: (seconds * 1e3).round() as Millis, value })
+            }
+            _ => Err(excerpt(text)),
+        };
+        // VictoriaMetrics shows the marker that ends a series as NaN.
+        let samples = self.value.into_iter().chain(self.values.into_iter().filter(|&(_, text)| text != "NaN"));
+        Ok(Series { labels: self.metric, points: samples.map(point).collect::<Result<_, _>>()? })
+    }
+}
+
+fn roots(pem: &str) -> Result<RootCerts, String> {
+    let certificate = |item| if let Ok(PemItem::Certificate(certificate)) = item { Some(certificate) } else { None };
+    let certificates: Vec<_> = ureq::tls::parse_pem(pem.as_bytes()).filter_map(certificate).collect();
+    if certificates.is_empty() {
+        return Err("--ca-file holds no certificate in PEM".into());
+    }
+    Ok(RootCerts::new_with_certs(&certificates))
+}
+
+fn parse_header(text: String) -> Result<(HeaderName, HeaderValue), String> {
+    let (name, value) = text.split_once([':', '=']).ok_or("--header takes `Name: value`")?;
+    let name: HeaderName = name.trim().parse().map_err(|_| "--header takes `Name: value`")?;
+    let value = value.trim().parse().map_err(|_| format!("the value of the header {name} is not one line of text"))?;
+    Ok((name, value))
+}
+
+/// The start of a server's text, fit for one line of a terminal.
+fn excerpt(text: &str) -> String {
+    text.trim().chars().take(300).map(|character| if character.is_control() { ' ' } else { character }).collect()
+}
