@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Three agents and a real Prometheus, pods that come and go, and an agent that is killed and comes back on another port.
+"""Three agents and a real Prometheus, pods that come and go, and an agent that is killed and changes its port.
 
 `corescope report` must be within 1% of the energy that the fake hosts really used.
 """
