@@ -41,7 +41,11 @@ impl Format {
             (Unit::Core, Vendor::Other) => return Self(vec![("event", Field::at(0, 16))]),
             (Unit::Core, _) => vec![("event", field::AMD_EVENT), ("umask", field::UMASK)],
             (Unit::L3, _) => l3(platform.signature.family),
-            (Unit::Fabric, _) if class.pmu.version >= 2 => {
+            // By design too, because a guest's CPUID may hide PerfMonV2.
+            (Unit::Fabric, _)
+                if class.pmu.version >= 2
+                    || matches!(class.design, CoreDesign::Zen4 | CoreDesign::Zen5 | CoreDesign::Zen6) =>
+            {
                 vec![("event", field::FABRIC_EVENT_V2), ("umask", field::FABRIC_UMASK_V2)]
             }
             (Unit::Fabric, _) => vec![("event", field::FABRIC_EVENT), ("umask", field::UMASK)],
