@@ -91,3 +91,32 @@ impl PerfGroup for Group {
         Ok(PerfReading { enabled, running, counts: &self.counts })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SOFTWARE: u32 = bindings::PERF_TYPE_SOFTWARE;
+
+    #[test]
+    #[ignore = "needs CAP_PERFMON"]
+    fn a_group_counts_on_this_kernel_only_while_it_is_enabled() {
+        let event = |pmu, config: u32| PerfEvent { pmu, config: config.into(), ..PerfEvent::default() };
+        let mut events = vec![event(SOFTWARE, bindings::PERF_COUNT_SW_CPU_CLOCK), event(SOFTWARE, bindings::PERF_COUNT_SW_DUMMY)];
+        let instructions = event(bindings::PERF_TYPE_HARDWARE, bindings::PERF_COUNT_HW_INSTRUCTIONS);
+        events.extend(Group::open(CpuId(0), &[instructions], None).ok().map(|_| instructions));
+        let mut group = match Group::open(CpuId(0), &events, None) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return println!("skipped: {error}"),
+            opened => opened.unwrap(),
+        };
+        assert!(group.read().unwrap().enabled.is_zero());
+        group.enable().unwrap();
+        std::thread::sleep(Duration::from_millis(100));
+        group.disable().unwrap();
+        let PerfReading { running, counts, .. } = group.read().unwrap();
+        let counts = counts.to_vec();
+        assert!((counts[0] as f64 / running.as_nanos() as f64 - 1.0).abs() < 0.5, "{counts:?} in {running:?}");
+        assert_eq!((counts.len(), counts[1]), (events.len(), 0));
+        assert_eq!(group.read().unwrap().counts, counts);
+    }
+}

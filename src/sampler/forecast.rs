@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tracing::warn;
-
 use super::counters::{self, Outlook};
 use super::identity;
 use super::inventory::Inventory;
@@ -93,7 +91,6 @@ pub(super) fn shed_groups(config: &Config, machine: &Machine, inventory: &Invent
         let reason = format!(
             "{needed} descriptors are needed and the limit is {limit}: raise it with `ulimit -n` or LimitNOFILE="
         );
-        warn!("group {name} is shed: {reason}");
         groups.classes.iter_mut().for_each(|groups| groups.retain(|group| group.name != name));
         groups.skipped.push((name, reason));
     }

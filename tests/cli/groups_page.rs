@@ -5,6 +5,8 @@ use std::fmt::Write;
 use corescope::groups::builtin::{self, Explained};
 use corescope::platform::{CoreClass, Platform, Signature};
 
+use crate::harness;
+
 /// The models whose events `tests/beds/builtin-events.py` has no table to compare with.
 const ONE_SOURCE: [&str; 12] = [
     "Sandy Bridge-EP",
@@ -109,18 +111,6 @@ fn notes(cores: &[Core]) -> String {
 
 #[test]
 fn the_tables_of_the_groups_page_are_current() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/groups.md");
-    let page = std::fs::read_to_string(path).unwrap();
-    let (mut current, cores) = (page.clone(), cores());
-    for (name, text) in [("metrics", metrics()), ("cpus", cpus(&cores)), ("notes", notes(&cores))] {
-        let marker = format!("<!-- generated: {name} -->\n");
-        let start = current.find(&marker).unwrap() + marker.len();
-        let end = start + current[start..].find("<!-- end -->").unwrap();
-        current.replace_range(start..end, &format!("{text}\n"));
-    }
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(path, &current).unwrap();
-    } else {
-        assert!(page == current, "docs/groups.md is out of date: run `UPDATE_DOCS=1 cargo test`");
-    }
+    let cores = cores();
+    harness::assert_generated("docs/groups.md", [("metrics", metrics()), ("cpus", cpus(&cores)), ("notes", notes(&cores))]);
 }

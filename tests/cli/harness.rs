@@ -54,6 +54,26 @@ pub fn file(content: impl AsRef<[u8]>) -> NamedTempFile {
     file
 }
 
+/// Checks the text between each `<!-- generated: NAME -->` of a page and the next `<!-- end -->`, or under
+/// `UPDATE_DOCS` rewrites it.
+#[track_caller]
+pub fn assert_generated(page: &str, parts: impl IntoIterator<Item = (&'static str, String)>) {
+    let path = format!("{}/{page}", env!("CARGO_MANIFEST_DIR"));
+    let written = fs::read_to_string(&path).unwrap();
+    let mut current = written.clone();
+    for (name, text) in parts {
+        let marker = format!("<!-- generated: {name} -->\n");
+        let start = current.find(&marker).unwrap() + marker.len();
+        let end = start + current[start..].find("<!-- end -->").unwrap();
+        current.replace_range(start..end, &format!("{text}\n"));
+    }
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        fs::write(path, current).unwrap();
+    } else {
+        assert!(written == current, "{page} is out of date: run `UPDATE_DOCS=1 cargo test`");
+    }
+}
+
 /// Polls until `probe` has an answer. The limit only keeps a broken test from hanging.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {

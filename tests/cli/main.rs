@@ -21,3 +21,6 @@ mod prometheus;
 mod report;
 
 mod events;
+mod lending;
+mod metrics_page;
+mod planning;
