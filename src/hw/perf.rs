@@ -102,7 +102,8 @@ mod tests {
     #[ignore = "needs CAP_PERFMON"]
     fn a_group_counts_on_this_kernel_only_while_it_is_enabled() {
         let event = |pmu, config: u32| PerfEvent { pmu, config: config.into(), ..PerfEvent::default() };
-        let mut events = vec![event(SOFTWARE, bindings::PERF_COUNT_SW_CPU_CLOCK), event(SOFTWARE, bindings::PERF_COUNT_SW_DUMMY)];
+        let mut events =
+            vec![event(SOFTWARE, bindings::PERF_COUNT_SW_CPU_CLOCK), event(SOFTWARE, bindings::PERF_COUNT_SW_DUMMY)];
         let instructions = event(bindings::PERF_TYPE_HARDWARE, bindings::PERF_COUNT_HW_INSTRUCTIONS);
         events.extend(Group::open(CpuId(0), &[instructions], None).ok().map(|_| instructions));
         let mut group = match Group::open(CpuId(0), &events, None) {

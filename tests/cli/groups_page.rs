@@ -112,5 +112,8 @@ fn notes(cores: &[Core]) -> String {
 #[test]
 fn the_tables_of_the_groups_page_are_current() {
     let cores = cores();
-    harness::assert_generated("docs/groups.md", [("metrics", metrics()), ("cpus", cpus(&cores)), ("notes", notes(&cores))]);
+    harness::assert_generated(
+        "docs/groups.md",
+        [("metrics", metrics()), ("cpus", cpus(&cores)), ("notes", notes(&cores))],
+    );
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use corescope::accounting;
 use corescope::groups::builtin;
 use corescope::metrics::{self, FOLDED, Folded, Reach};
 use corescope::snapshot::{Descriptor, Signal};
 use corescope::topology::Level;
-use corescope::accounting;
 
 use crate::harness::{self, Agent, eventually};
 
@@ -24,7 +24,10 @@ fn folded(signal: Signal) -> String {
         let (name, at) = match (metric.reach, &levels[..]) {
             (_, [level]) => (metric.name(*level), String::new()),
             (Reach::Levels(_), _) if levels == Level::ALL => (format!("LEVEL_{}", metric.stem), "all".into()),
-            _ => (format!("LEVEL_{}", metric.stem), levels.iter().map(|level| level.name()).collect::<Vec<_>>().join(", ")),
+            _ => (
+                format!("LEVEL_{}", metric.stem),
+                levels.iter().map(|level| level.name()).collect::<Vec<_>>().join(", "),
+            ),
         };
         format!("| `{name}` | {at} | {} | {} |\n", code(metric.labels), metric.help)
     };
@@ -47,7 +50,8 @@ fn the_metric_reference_is_current() {
 #[test]
 fn everything_that_is_served_is_in_the_reference() {
     let formulas: Vec<_> = builtin::all_metrics().iter().map(|it| Folded::formula(&it.name, &it.help)).collect();
-    let folded = FOLDED.iter().copied().chain(&formulas).flat_map(|metric| levels(metric).map(|level| metric.name(level)));
+    let folded =
+        FOLDED.iter().copied().chain(&formulas).flat_map(|metric| levels(metric).map(|level| metric.name(level)));
     let plain = accounting::METRICS.iter().chain(metrics::AGENT).map(|metric| metric.name.to_owned());
     let names: Vec<_> = folded.chain(plain).collect();
     let documented: BTreeSet<_> = names.iter().map(String::as_str).collect();
@@ -56,7 +60,8 @@ fn everything_that_is_served_is_in_the_reference() {
     let (groups, levels) = (builtin::names().collect::<Vec<_>>().join(","), Level::ALL.map(Level::name).join(","));
     let agent = Agent::start(&["--demo", "--interval=50ms", "--groups", &groups, "--levels", &levels]);
     let body = eventually("an estimate", || Some(agent.get("/metrics").1).filter(|it| it.contains("uncertainty")));
-    let served: BTreeSet<_> = body.lines().filter_map(|line| line.strip_prefix("# TYPE corescope_")?.split(' ').next()).collect();
+    let served: BTreeSet<_> =
+        body.lines().filter_map(|line| line.strip_prefix("# TYPE corescope_")?.split(' ').next()).collect();
     assert!(served.contains("node_energy_joules_total"));
     assert_eq!(&served - &documented, BTreeSet::new());
 }

@@ -11,7 +11,8 @@ fn check_shows_the_plan_and_foretells_the_series() {
     let foretold: f64 = report.split("about ").nth(1).unwrap().split(',').next().unwrap().parse().unwrap();
     let body = Agent::start(&["--demo"]).get("/metrics").1;
     let accounts = ["corescope_tenant", "corescope_workload"];
-    let served = body.lines().filter(|line| line.starts_with("corescope_") && !accounts.iter().any(|it| line.starts_with(it)));
+    let served =
+        body.lines().filter(|line| line.starts_with("corescope_") && !accounts.iter().any(|it| line.starts_with(it)));
     let served = served.count() as f64;
     assert!((foretold / served - 1.0).abs() < 0.03, "{foretold} were foretold and {served} served");
 }
@@ -33,7 +34,10 @@ fn check_refuses_an_unknown_group() {
 #[test]
 fn the_allowlist_lets_only_counters_be_written() {
     let list = stdout(&["allowlist", "--demo"]);
-    assert!(list.contains("0x00000611 0x0000000000000000\n") && list.contains("0x00000186 0x00000003FFC7FFFF\n"), "{list}");
+    assert!(
+        list.contains("0x00000611 0x0000000000000000\n") && list.contains("0x00000186 0x00000003FFC7FFFF\n"),
+        "{list}"
+    );
     let config = file("[sources]\ncounters = \"off\"");
     let list = stdout(&["allowlist", "--demo", "--config", config.path().to_str().unwrap()]);
     assert!(list.lines().all(|line| line.starts_with('#') || line.ends_with(" 0x0000000000000000")), "{list}");

@@ -1,0 +1,106 @@
+#!/usr/bin/env python3
+"""What the agent costs on a fake host, beside a bare loop and node_exporter. It needs root, and takes five minutes."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tests/beds"))
+import bed  # noqa: E402
+
+ROUNDS = 10
+
+
+class NodeExporter(bed.Server):
+    ready_path = "/metrics"
+
+    def __init__(self, node: Any):
+        super().__init__()
+        self.command = ["prometheus-node-exporter", f"--web.listen-address={self.address}"]
+        self.command += [f"--path.procfs={node.root}/proc", f"--path.sysfs={node.root}/sys"]
+        self.command += ["--collector.disable-defaults", "--collector.cpu", "--collector.rapl"]
+
+
+def build(*target: str) -> str:
+    """The path of the executable that cargo builds for `target`."""
+    messages = bed.run("cargo", "build", "--release", "--message-format=json", *target, cwd=bed.ROOT).splitlines()
+    built = [message for message in map(json.loads, messages) if message.get("executable")]
+    return str(next(message["executable"] for message in built if message["target"]["name"] == target[1]))
+
+
+def cpu_seconds(pids: list[int]) -> float:
+    """From each process's own CPU clock, which counts in nanoseconds and keeps threads that have ended."""
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
+
+
+def each_second(pids: list[int], action: Callable[[], object] = lambda: None) -> float:
+    """The CPU time of a second in which `action` is done once."""
+    began, before = time.monotonic(), cpu_seconds(pids)
+    for second in range(1, ROUNDS + 1):
+        action()
+        time.sleep(max(0, began + second - time.monotonic()))
+    return (cpu_seconds(pids) - before) / ROUNDS
+
+
+def megabytes(pids: list[int]) -> float:
+    rollups = [Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids]
+    return sum(int(rollup.split("Pss:")[1].split()[0]) for rollup in rollups) / 1024
+
+
+def series(server: bed.Server) -> int:
+    return sum(not line.startswith("#") for line in bed.fetch(f"{server.url}/metrics")[1].splitlines())
+
+
+def accesses(node: Any) -> list[str]:
+    """One tick's share of what the fake host has seen, as the floor takes it."""
+    stats, lines = node.ctl("stats"), []
+    for register in stats["registers"]:
+        for cpu, counts in node.ctl("stats", f"register={register}")["cpus"].items():
+            lines += [f"{cpu} {int(register, 16)}"] * counts["reads"]
+    for cpu, counts in stats["cpus"].items():
+        lines += [cpu] * counts.get("perf_reads", 0)
+    return sorted(lines)[::ROUNDS]
+
+
+def measure(machine: str, perf: bool, floor: str) -> None:
+    with bed.vnode(machine, perf=perf, without=["msr"] if perf else []) as node:
+        with bed.Agent(node, perf=perf) as agent:
+            time.sleep(3.5)  # Measurements then begin and end between two ticks.
+            processes = agent.processes()
+            pids = list(processes.values())
+            node.ctl("stats", "clear")
+            tick = each_second(pids)
+            agent.stop()
+            reads = accesses(node)
+            agent.start()
+            time.sleep(3.5)
+            processes = agent.processes()
+            pids, server = list(processes.values()), [processes["server"]]
+            both = each_second(pids, lambda: series(agent))
+            scrape = each_second(server, lambda: series(agent)) - each_second(server)
+            ours, memory = series(agent), megabytes(pids)
+        command = node.perf_command(floor, str(node.root)) if perf else [floor, node.root]
+        bare = float(bed.run(*command, input="\n".join(reads)))
+        with NodeExporter(node) as peer:
+            assert peer.process
+            peer_scrape = each_second([peer.process.pid], lambda: series(peer))
+            theirs, peer_memory = series(peer), megabytes([peer.process.pid])
+        cpus = node.ctl("info")["cpu_count"]
+    print(f"{cpus} CPUs through {'perf' if perf else 'MSRs'}: {len(reads) / cpus:.1f} accesses per CPU per tick")
+    print(f"  tick             {tick * 1e3:6.2f} ms, {tick / bare:.2f} times the floor's {bare * 1e3:.2f} ms")
+    ours_each, theirs_each = scrape / ours * 1e6, peer_scrape / theirs * 1e6
+    print(f"  scraped series   {ours_each:6.2f} µs, {theirs_each / ours_each:.0f} times less than {theirs_each:.1f} µs")
+    print(f"  tick and scrape  {both * 1e3:6.2f} ms, {both / peer_scrape:.2f} of a scrape of {peer_scrape * 1e3:.1f} ms")
+    print(f"  memory           {memory:6.1f} MB, {memory / peer_memory:.2f} of {peer_memory:.1f} MB", flush=True)
+
+
+if __name__ == "__main__":
+    bed.need("prometheus-node-exporter")
+    os.environ["CORESCOPE"] = os.environ.get("CORESCOPE") or build("--bin", "corescope")
+    floor_program = os.environ.get("FLOOR") or build("--bench", "floor")
+    for name, through_perf in (("skylake-x", True), ("skylake-x", False), ("genoa", True), ("genoa", False)):
+        measure(name, through_perf, floor_program)
