@@ -105,8 +105,9 @@ impl Sampler {
         self.sampled_seconds += now.saturating_sub(std::mem::replace(&mut self.ticked, now) + asleep).as_secs_f64();
         self.readings.fold();
         self.book.update(&self.readings.meters, now, &mut self.readings.table);
-        let cpus = self.readings.machine.topology.cpus.iter().map(|cpu| cpu.id);
-        self.accountant.lend(cpus.filter(|&cpu| self.readings.holds.cover(cpu)));
+        let Readings { machine, holds, .. } = &self.readings;
+        let cpus = machine.topology.cpus.iter().map(|cpu| cpu.id);
+        self.accountant.lend(cpus.filter(|&cpu| holds.cover(cpu) || machine.excluded.contains(&cpu)));
         self.accountant.tick(&Measured {
             now,
             wall_clock,
@@ -116,6 +117,7 @@ impl Sampler {
             meters: &self.book.totals,
         });
         self.book.unbilled.clear();
+        self.readings.holds.grant(|claim| self.readings.counters.has_freed(claim));
         self.publish(now, wall_clock);
     }
 

@@ -171,7 +171,6 @@ impl Readings {
             self.roster.assign(&self.machine, &self.meters, &mut self.counters);
         }
         self.counters.save_journal();
-        self.holds.grant(|claim| self.counters.has_freed(claim));
         self.activity.clear();
         self.activity.extend(self.meters.activity());
         self.rest.note(&self.activity);
