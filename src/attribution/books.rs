@@ -19,6 +19,9 @@ use crate::platform::Domain;
 /// How often a name is sought again after the wait, or a place under the cap.
 const RETRY: Duration = Duration::from_secs(10);
 
+/// The most of a claim that is carried to the next reading, so that clocks which always disagree build up no debt.
+const MOST_CARRIED: f64 = 0.25;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Tick<'a> {
     pub elapsed: Duration,
@@ -190,9 +193,13 @@ impl Books {
         let split = self.meters[socket][domain].split(reading, configured_floor(settings, domain));
         let claimed: f64 = self.workloads.values().map(|workload| workload.claims[socket][domain]).sum();
         let work = split.work.max(claimed);
+        // Cgroups are read a varying moment after the meters. What is claimed too early is owed by the next reading,
+        // or else the jitter would leak from a fully claimed socket to `unattributed`.
+        let early = if claimed > split.work { (1.0 - split.work / claimed).min(MOST_CARRIED) } else { 0.0 };
         let (mut unowned, mut unreserved) = (split.dynamic, split.idle);
         for workload in self.workloads.values_mut() {
-            let claim = std::mem::take(&mut workload.claims[socket][domain]);
+            let claim = workload.claims[socket][domain];
+            workload.claims[socket][domain] = if workload.live { claim * early } else { 0.0 };
             workload.due.microjoules[domain] += take(&mut unowned, split.dynamic, claim / work);
             let reserved = workload.weight * self.model.reserves(workload.reserved, socket);
             workload.due.idle_share_microjoules[domain] += take(&mut unreserved, split.idle, reserved);

@@ -22,7 +22,7 @@ const GIGAHERTZ: [f64; 4] = [1.0, 3.0, 2.0, 2.0];
 #[derive(Default)]
 pub struct Cgroup {
     inode: u64,
-    time: Duration,
+    pub time: Duration,
     pub cpus: Option<BTreeSet<CpuId>>,
     pub weight: Option<f64>,
 }

@@ -67,6 +67,20 @@ fn late_energy_goes_to_those_who_ran_while_it_was_used() {
 }
 
 #[test]
+fn jitter_between_the_meter_and_the_cgroups_costs_a_workload_nothing() {
+    let (mut node, jitter) = (Node::new(|_| {}), Duration::from_millis(125));
+    for tick in 0..10 {
+        node.run("a.service", 2, 0.875);
+        let mut world = node.world();
+        let time = &mut world.cgroups.get_mut(Path::new("a.service")).unwrap().time;
+        *time = if tick % 2 == 0 { *time + jitter } else { *time - jitter };
+        drop(world);
+        node.tick();
+    }
+    assert_eq!(node.joules("a.service"), [17.5]);
+}
+
+#[test]
 fn idle_energy_is_shared_by_cpuset_and_else_by_weight() {
     let mut node = Node::new(|_| {});
     let units = ["pinned.service", "light.service", "heavy.service"];
