@@ -23,11 +23,11 @@ use self::series::{Method, Shape, View};
 use self::state::{State, Store};
 use self::tree::Tree;
 use crate::attribution::{DOMAINS, Reading, Tick};
-use crate::config::{Accounting, Config};
+use crate::config::{Accounting, Config, SourceChoice};
 use crate::hw::Host;
 use crate::machine::Machine;
 use crate::platform::Domain;
-use crate::snapshot::Section;
+use crate::snapshot::{Section, Signal};
 use crate::topology::{Cpu, CpuId, Topology};
 
 /// A tick's cgroups are read at most this long after its time was taken.
@@ -108,6 +108,8 @@ pub struct Accountant {
     readings: Vec<Reading>,
     metered: [bool; DOMAINS.len()],
     has_aperf: bool,
+    /// C-states may have APERF read although the user has turned `frequency` off.
+    frequency_is_off: bool,
     warned: Warned,
     shape: Option<Shape>,
 }
@@ -132,6 +134,7 @@ impl Accountant {
             readings: Vec::new(),
             metered: Default::default(),
             has_aperf: false,
+            frequency_is_off: false,
             warned: Warned::default(),
             shape: None,
             state,
@@ -146,6 +149,7 @@ impl Accountant {
 
     pub fn reconfigure(&mut self, config: &Config) {
         self.settings = config.accounting.clone();
+        self.frequency_is_off = config.sources.choice(Signal::Frequency) == SourceChoice::Off;
         if !self.settings.enabled {
             if let Some(tree) = self.tree.take() {
                 tree.end(&mut self.state.books, &mut self.counters);
@@ -204,9 +208,10 @@ impl Accountant {
         let elapsed = measured.now.saturating_sub(self.state.now);
         self.gather_readings(measured);
         self.plan_counters(measured.topology);
+        let activity = if self.frequency_is_off { &[] } else { measured.cpus };
         let State { books, busy_ticks, .. } = &mut self.state;
         if self.settings.enabled {
-            self.loads.measure(measured.topology, measured.cpus, elapsed.as_secs_f64(), busy_ticks);
+            self.loads.measure(measured.topology, activity, elapsed.as_secs_f64(), busy_ticks);
         } else {
             self.loads.cpus.clear();
             busy_ticks.clear();
@@ -214,7 +219,7 @@ impl Accountant {
         // Idle CPUs are not read, so a tick without APERF says nothing unless a CPU was busy.
         let is_busy = |busy: f64| busy > elapsed.as_secs_f64() / 2.0;
         let any_busy = self.loads.cpus.iter().any(|load| load.busy_seconds.is_some_and(is_busy));
-        self.has_aperf = !measured.cpus.is_empty() || (self.has_aperf && !any_busy);
+        self.has_aperf = !activity.is_empty() || (self.has_aperf && !any_busy && !self.frequency_is_off);
         if let Some(tree) = &mut self.tree {
             let cpus = measured.topology.cpus.len() + measured.topology.departed.len();
             self.counters.begin_tick();
