@@ -73,6 +73,12 @@ impl Meter {
         }
     }
 
+    /// The others have 64 bits, which last for centuries.
+    fn ever_wraps(self) -> bool {
+        use Meter::*;
+        matches!(self, Irperf | Smi | CoreEnergy | PackageEnergy | DramEnergy | PackageThrottled | DramThrottled)
+    }
+
     /// For a meter of energy, the n for which a count is 2^-n J.
     pub fn energy_exponent(self, model: Model) -> Option<u32> {
         match (self, model) {
@@ -165,7 +171,11 @@ impl State {
         }
         let is_narrow = matches!(meter, Meter::Smi | Meter::PackageThrottled | Meter::DramThrottled)
             || meter.energy_exponent(self.spec.model).is_some() && self.spec.model == Model::IceLake;
-        if is_narrow { count & 0xFFFF_FFFF } else { count }
+        match meter {
+            Meter::Irperf => count % (1 << 48),
+            _ if is_narrow => count % (1 << 32),
+            _ => count,
+        }
     }
 
     /// Makes the meters of `scope` at `cpu` count from zero again.
@@ -178,7 +188,7 @@ impl State {
     pub fn approach_wraps(&mut self, time: Duration) {
         let growth = 1.0 + time.div_duration_f64(self.uptime);
         for cpu in 0..self.spec.cpu_count() {
-            for &(_, meter) in Meter::all(self.spec.model) {
+            for &(_, meter) in Meter::all(self.spec.model).iter().filter(|(_, meter)| meter.ever_wraps()) {
                 *self.offset(meter, cpu) = ((self.truth(meter, cpu) as f64 * growth) as u64).wrapping_neg();
             }
         }

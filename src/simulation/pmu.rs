@@ -98,7 +98,7 @@ impl Bank {
         let units = [Unit::Core, Unit::L3, Unit::Fabric, Unit::Memory];
         let places = units.into_iter().flat_map(|unit| (0..spec.cpu_count()).map(move |cpu| (unit, cpu)));
         let exists = |&(unit, cpu): &_| counter_count(spec.model, unit) > 0 && spec.first(Scope::of(unit), cpu) == cpu;
-        let value = spec.wraps_in.map_or(0, |time| WIDTH - (time.as_secs_f64() * 1e7) as u64);
+        let value = spec.wraps_in.map_or(0, |time| WIDTH - (time.as_secs_f64() * 1e8) as u64);
         let bank = |unit| Self { values: [value; _], ..Self::at_boot(spec, unit) };
         places.filter(exists).map(|(unit, cpu)| ((unit, cpu), bank(unit))).collect()
     }

@@ -56,7 +56,7 @@ pub struct Spec {
     /// Whether cgroups of a few pods and jobs share the load.
     pub workloads: bool,
     pub clock: Clock,
-    /// Every register starts about this long before it wraps.
+    /// Every register that can wrap starts about this long before it wraps.
     pub wraps_in: Option<Duration>,
 }
 
