@@ -53,6 +53,8 @@ pub mod simulation;
 
 pub mod snapshot;
 
+pub mod stat;
+
 pub mod supervisor;
 
 pub mod topology;

@@ -6,7 +6,10 @@ use clap_mangen::Man;
 
 use super::Failure;
 
-const CLOSING_SECTIONS: &str = r#".SH "EXIT STATUS"
+const CLOSING_SECTIONS: &str = r#".SH ENVIRONMENT
+Each option above the commands has a variable: \fB\-\-host\-root\fR is \fBCORESCOPE_HOST_ROOT\fR.
+Options beat variables, which beat the configuration file.
+.SH "EXIT STATUS"
 0 on success, 2 for bad usage or configuration, 1 for any other failure.
 .SH FILES
 .TP

@@ -33,6 +33,9 @@ pub enum Failure {
     /// Exit status 1.
     #[error("{0}")]
     Other(String),
+    /// The status of a command that `stat` ran, which is passed on without a word.
+    #[error("the command ended with status {0}")]
+    Status(u8),
 }
 
 /// A Prometheus exporter for the CPU's own meters: energy, frequency, C-states and performance counters.
@@ -106,6 +109,7 @@ pub fn run() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         // The reader, such as `head`, has seen all that it wants.
         Err(Failure::Io(error)) if prints && error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(Failure::Status(status)) => ExitCode::from(status),
         Err(failure) => {
             let _ = writeln!(io::stderr(), "error: {failure}");
             ExitCode::from(if matches!(failure, Failure::Input(_)) { 2 } else { 1 })

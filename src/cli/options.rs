@@ -13,8 +13,8 @@ use crate::simulation::{Simulation, Spec};
 
 /// Flags that only some commands act on, with those commands.
 const NARROW_FLAGS: &[(&[&str], &[&str])] = &[
-    (&["listen", "web_config_file", "window"], &["serve", "check"]),
-    (&["interval", "levels"], &["serve", "check", "stat"]),
+    (&["listen", "web_config_file", "window", "levels"], &["serve", "check"]),
+    (&["interval"], &["serve", "check", "stat"]),
     (&["groups"], &["serve", "check", "stat", "allowlist"]),
     (&["events"], &["serve", "check", "stat", "allowlist", "events", "groups"]),
     (&["state_dir"], &["serve", "doctor", "pause", "resume"]),

@@ -34,9 +34,10 @@ use crate::server::{Family, listen};
 use link::{Link, Report};
 use serving::Serving;
 use systemd::Systemd;
-use wait::Signals;
 
 pub use sampling::Loader;
+pub(crate) use timer::Timer;
+pub(crate) use wait::Signals;
 pub use web_files::WebFiles;
 
 /// The sampler needs about three seconds to stop if a CPU hangs, and the agent promises five.

@@ -13,6 +13,11 @@ impl Timer {
         Self { due: now + interval.min(Duration::from_secs(1)), interval }
     }
 
+    /// The first tick comes after a whole interval.
+    pub fn after(interval: Duration, now: Instant) -> Self {
+        Self { due: now + interval, interval }
+    }
+
     pub fn due(&self) -> Instant {
         self.due
     }

@@ -25,3 +25,4 @@ mod lending;
 mod metrics_page;
 mod planning;
 mod service;
+mod stat;

@@ -14,7 +14,7 @@ fn completions_offer_commands_and_flags() {
 fn the_manual_page_has_each_command_and_the_shared_flags_once() {
     let page = stdout(&["man"]);
     assert!(page.contains(".TH corescope 1") && page.contains(".SS \"corescope stat\""));
-    assert_eq!(page.matches("CORESCOPE_HOST_ROOT").count(), 1);
+    assert_eq!(page.matches("dev, sys, proc and var").count(), 1);
 }
 
 #[test]
