@@ -1,0 +1,75 @@
+//! What an operator does to a running agent: pause, resume and reload.
+
+use corescope::sampler::Hold;
+use corescope::simulation::Simulation;
+use corescope::topology::CpuId;
+
+use crate::rig::{ROTATING, Rig, assert_close, config, each_machine};
+
+fn branches(rig: &Rig, cpu: &str) -> Option<f64> {
+    rig.snapshot.value("thread_events_total", &[("cpu", cpu), ("event", "branches")])
+}
+
+#[test]
+fn nothing_is_counted_or_estimated_until_the_last_hold_is_lifted() {
+    for spec in each_machine() {
+        let state = tempfile::tempdir().unwrap();
+        let mut rig = Rig::new(spec, &format!("state_dir = {:?}", state.path()));
+        rig.run(10);
+        let (healthy, before) = (rig.assert_true_for(2), branches(&rig, "2").unwrap());
+
+        let holds =
+            [Hold::place(state.path(), "job", None), Hold::place(state.path(), "perf", Some(&[CpuId(2)].into()))];
+        rig.run(2);
+        assert!(holds.iter().flatten().filter(|hold| hold.is_granted(state.path())).count() == 2);
+        assert!(rig.machine.is_restored());
+        assert_eq!(rig.value("counters_paused", &[]), 8.0);
+        let meters = rig.assert_true_for(50);
+        assert!(meters.iter().any(|name| name.contains("energy")) && meters.iter().any(|name| name.contains("aperf")));
+
+        Hold::lift(state.path(), "job").unwrap();
+        rig.run(3);
+        assert_eq!(rig.value("counters_paused", &[]), 1.0);
+        assert!(branches(&rig, "1").is_some() && branches(&rig, "2").is_none());
+
+        Hold::lift(state.path(), "perf").unwrap();
+        rig.run(3);
+        assert!(branches(&rig, "2").unwrap() <= before * 16.1 / 12.0, "the pause was estimated");
+        assert_eq!(rig.assert_true_for(3), healthy);
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_hold_outlasts_a_restart() {
+    for spec in each_machine() {
+        let (machine, state) = (Simulation::new(spec), tempfile::tempdir().unwrap());
+        Hold::place(state.path(), "job", None).unwrap();
+        for _ in 0..2 {
+            let mut rig = Rig::on(&machine, config(&format!("state_dir = {:?}", state.path())));
+            rig.run(3);
+            assert!(machine.is_restored() && branches(&rig, "0").is_none());
+            rig.finish();
+        }
+    }
+}
+
+#[test]
+fn a_reload_changes_the_groups_and_the_totals_go_on() {
+    for spec in each_machine() {
+        let mut rig = Rig::new(spec, "");
+        rig.run(10);
+        let (joules, counted) = (rig.sum("socket_energy_joules_total"), branches(&rig, "2").unwrap());
+
+        rig.reload(config(ROTATING));
+        rig.run(20);
+        assert_close(rig.sum("socket_energy_joules_total"), 3.0 * joules, 1e-4, "the energy");
+        assert_close(branches(&rig, "2").unwrap(), 3.0 * counted, 0.1, "the count of branches");
+        assert!(rig.assert_true_for(5).iter().any(|name| name.contains("l1d_misses")));
+
+        rig.reload(config("groups = []"));
+        rig.run(2);
+        assert!(rig.machine.is_restored() && rig.snapshot.series("socket_events_total").count() == 0);
+        assert_close(rig.sum("socket_energy_joules_total"), 3.7 * joules, 1e-4, "the energy");
+    }
+}

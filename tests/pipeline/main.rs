@@ -1,0 +1,8 @@
+//! The sampler on simulated machines, whose truth is known and whose time the tests control.
+
+mod chaos;
+mod control;
+mod counters;
+mod faults;
+mod folding;
+mod rig;
