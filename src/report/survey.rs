@@ -32,6 +32,9 @@ const START_TIMES: [(Family, &str); 2] = [
 /// How many scrapes each target had.
 type Counts = BTreeMap<Labels, f64>;
 
+/// Every sample of each of a target's counters.
+type Samples = Vec<(Key, Vec<Point>)>;
+
 struct Survey<'a> {
     client: &'a Client,
     request: &'a Request,
@@ -55,7 +58,7 @@ struct Findings {
     /// Each counter's first or last value, at the window's ends.
     ends: Vec<(Labels, Key, Point)>,
     regular: BTreeSet<Labels>,
-    sampled: Vec<(Labels, Vec<(Key, Vec<Point>)>)>,
+    sampled: Vec<(Labels, Samples)>,
 }
 
 pub(super) fn run(
@@ -144,7 +147,7 @@ impl Survey<'_> {
         Ok(())
     }
 
-    fn samples(&self, target: &Labels, window: Span) -> Result<Vec<(Key, Vec<Point>)>, Error> {
+    fn samples(&self, target: &Labels, window: Span) -> Result<Samples, Error> {
         let mut counters = Vec::new();
         for &family in self.families {
             let expression = format!("{}[{}ms]", with_labels(family.metric(), target), window.length());
@@ -225,7 +228,7 @@ impl Scraped {
         self.previous = None;
     }
 
-    fn add_samples(&mut self, counters: Vec<(Key, Vec<Point>)>) {
+    fn add_samples(&mut self, counters: Samples) {
         let tenants = counters.iter().filter(|(key, _)| key.family == Family::Tenant);
         let times: BTreeSet<_> = tenants.flat_map(|(_, points)| points).map(|point| point.time).collect();
         let times = Vec::from_iter(times);
