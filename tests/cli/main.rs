@@ -24,5 +24,4 @@ mod events;
 mod lending;
 mod metrics_page;
 mod planning;
-mod service;
 mod stat;
