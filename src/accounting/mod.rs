@@ -5,7 +5,7 @@ mod directory;
 mod load;
 mod placement;
 mod series;
-mod state;
+pub mod state;
 mod tree;
 
 use std::collections::BTreeSet;

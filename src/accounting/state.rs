@@ -76,20 +76,20 @@ impl State {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-enum Unusable {
+pub enum Unusable {
     #[error("is damaged")]
     Damaged,
     #[error("has format {0}, which is from a newer corescope")]
     Newer(u32),
 }
 
-fn checksum(bytes: &[u8]) -> [u8; 4] {
+pub fn checksum(bytes: &[u8]) -> [u8; 4] {
     let mut crc = flate2::Crc::new();
     crc.update(bytes);
     crc.sum().to_le_bytes()
 }
 
-fn encode(state: &State, bytes: &mut Vec<u8>) -> io::Result<()> {
+pub fn encode(state: &State, bytes: &mut Vec<u8>) -> io::Result<()> {
     bytes.clear();
     writeln!(bytes, "{MAGIC}{VERSION}")?;
     postcard::to_io(state, &mut *bytes).map_err(io::Error::other)?;
@@ -97,7 +97,7 @@ fn encode(state: &State, bytes: &mut Vec<u8>) -> io::Result<()> {
     Ok(())
 }
 
-fn decode(bytes: &[u8]) -> Result<State, Unusable> {
+pub fn decode(bytes: &[u8]) -> Result<State, Unusable> {
     let header = bytes.split(|&byte| byte == b'\n').next().unwrap_or_default();
     let version = str::from_utf8(header).ok().and_then(|header| header.strip_prefix(MAGIC)?.parse().ok());
     let checked = bytes.split_last_chunk().filter(|&(content, &sum)| checksum(content) == sum);

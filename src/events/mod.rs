@@ -12,7 +12,7 @@ mod resolve;
 mod syntax;
 #[cfg(test)]
 mod tests;
-mod vendor;
+pub mod vendor;
 
 pub use catalogue::Catalogue;
 pub use entry::{Encoding, Entry, PEBS_ONLY};

@@ -8,7 +8,7 @@ use crate::input::{InputError, Located, Origin, suggestion};
 use crate::platform::{Domain, Vendor};
 
 /// The most events, and the most metrics, in one group.
-pub(super) const MAX_MEMBERS: usize = 256;
+pub const MAX_MEMBERS: usize = 256;
 
 /// Quantities that every formula can name.
 const ALWAYS_COUNTED: [(&str, Term); 2] = [("cycles", Term::Cycles), ("instructions", Term::Instructions)];
@@ -28,7 +28,7 @@ const READINGS: [(&str, Input); 9] = [
 
 /// A group from the configuration or from a LIKWID file.
 #[derive(Clone, Debug)]
-pub(super) struct Draft {
+pub struct Draft {
     pub name: Located<String>,
     pub description: String,
     pub events: Vec<Located<Spec>>,
@@ -38,7 +38,7 @@ pub(super) struct Draft {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct DraftMetric {
+pub struct DraftMetric {
     /// Without `custom_`.
     pub name: Located<String>,
     pub help: String,

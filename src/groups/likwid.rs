@@ -79,7 +79,7 @@ pub(super) fn read(path: &Path) -> Result<Draft, InputError> {
     parse(&name, &input::read_text(path, MAX_FILE_SIZE)?, &Origin::new(path.display()))
 }
 
-pub(super) fn parse(name: &str, text: &str, origin: &Origin) -> Result<Draft, InputError> {
+pub fn parse(name: &str, text: &str, origin: &Origin) -> Result<Draft, InputError> {
     let name = Located { value: name.to_owned(), origin: origin.clone() };
     let mut reader = Reader {
         draft: Draft {

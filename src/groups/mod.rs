@@ -2,9 +2,9 @@
 
 pub mod builtin;
 mod clash;
-mod custom;
+pub mod custom;
 mod group;
-mod likwid;
+pub mod likwid;
 pub mod listing;
 mod select;
 #[cfg(test)]

@@ -1,0 +1,101 @@
+//! A state file that is accepted can be written again, notices damage, and keeps books in which a tick adds up.
+//!
+//! An input is the file without its checksum, which a fuzzer would never guess.
+
+#![no_main]
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use corescope::accounting::StoredMeter;
+use corescope::accounting::state::{State, checksum, decode, encode};
+use corescope::attribution::classify::Owner;
+use corescope::attribution::{Books, CpuLoad, DOMAINS, Reading, Tick};
+use corescope::config::Accounting;
+use corescope::topology::CpuId;
+use corescope_fuzz::Everyone;
+
+libfuzzer_sys::fuzz_target!(init: seed(), |data: &[u8]| check(data));
+
+const SECOND: Duration = Duration::from_secs(1);
+const MICROJOULES: u64 = 50_000_000;
+
+fn seed() {
+    let mut books = Books::new(SECOND);
+    tick(&mut books, 0);
+    tick(&mut books, 100);
+    let meter = StoredMeter {
+        socket: 0,
+        die: 0,
+        domain: DOMAINS[0],
+        microjoules: MICROJOULES,
+        unmeasured_seconds: 0.0,
+        read_at: SECOND,
+        register_microjoules: Some(1),
+    };
+    let state = State {
+        boot_id: Some("boot".into()),
+        closed: true,
+        now: SECOND,
+        wall_clock: SECOND,
+        meters: vec![meter],
+        tracking: true,
+        busy_ticks: Default::default(),
+        books,
+    };
+    let file = encoded(&state);
+    corescope_fuzz::seed("state_file", [&file[..file.len() - 4]]);
+}
+
+fn encoded(state: &State) -> Vec<u8> {
+    let mut file = Vec::new();
+    encode(state, &mut file).unwrap();
+    file
+}
+
+/// A second in which a unit and a job that has no name yet each run for `milliseconds`.
+fn tick(books: &mut Books, milliseconds: u64) {
+    let unit = Owner::Unit { name: "a.service".into(), slice: "system".into() };
+    for (owner, inode) in [(unit, 1), (Owner::Job { key: "1".into(), uid: None }, 2)] {
+        let id = books.begin(owner, inode);
+        books.workload(id).used = Duration::from_millis(milliseconds);
+    }
+    let loads = [CpuLoad { cpu: CpuId(0), socket: 0, busy_seconds: Some(milliseconds as f64 / 400.0), hertz: None }];
+    let readings = [Reading { socket: 0, domain: 0, microjoules: MICROJOULES, seconds: 1.0, ordinary: true }];
+    // An account that expired would take its total with it.
+    let settings = &Accounting { tenant_retention: Duration::MAX, ..Accounting::default() };
+    books.tick(
+        &Tick { elapsed: SECOND, wall_clock: SECOND, loads: &loads, readings: &readings, settings },
+        &mut Everyone,
+    );
+}
+
+/// All the package energy in the books.
+fn total(books: &Books) -> u128 {
+    let posted = books.ledger().tenants().map(|account| account.totals.microjoules[0]);
+    posted.chain([books.pending_microjoules(0)]).map(u128::from).sum()
+}
+
+fn check(content: &[u8]) {
+    let mut file = [content, &checksum(content)].concat();
+    let Ok(state) = decode(&file) else { return };
+    let written = encoded(&state);
+    assert_eq!(encoded(&decode(&written).unwrap()), written);
+    assert!(decode(&written[..written.len() - 1]).is_err());
+    let place = usize::from(file[content.len()]) * file.len() / 256;
+    file[place] ^= 1;
+    assert!(decode(&file).is_err());
+
+    let mut books = state.books.resumed(true);
+    for socket in 0..books.sockets().len() {
+        let floor = books.floor(socket, 0, &Accounting::default());
+        assert!(floor.is_none_or(|(watts, _)| watts.is_finite() && watts >= 0.0));
+    }
+    let before = total(&books);
+    tick(&mut books, 0);
+    tick(&mut books, 100);
+    assert_eq!(total(&books), before + 2 * u128::from(MICROJOULES));
+    // Two accounts of one name would be one series twice.
+    let mut tenants = HashSet::new();
+    assert!(books.ledger().tenants().all(|account| tenants.insert((account.name.kind, &account.name.tenant))));
+}
