@@ -118,7 +118,7 @@ impl Spec {
         if word.is_empty() || word.contains([' ', ',']) {
             return Err("this is not one event: write each as a string of its own".into());
         }
-        let digits = word.strip_prefix(['r', 'R']).map(|digits| digits.strip_prefix("0x").unwrap_or(digits));
+        let digits = word.strip_prefix(['r', 'R']).map(|digits| hexadecimal(digits).unwrap_or(digits));
         match digits.filter(|digits| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_hexdigit())) {
             Some(digits) => self.config = Some(number(&format!("0x{digits}"))?),
             None => self.name = Some(word.to_owned()),
@@ -172,7 +172,7 @@ impl Spec {
         let mut rest = word;
         while let Some(letter) = rest.chars().next() {
             let after = rest[letter.len_utf8()..].trim_start_matches('=');
-            let hex = after.strip_prefix("0x").map(|digits| digits.trim_start_matches(|c: char| c.is_ascii_hexdigit()));
+            let hex = hexadecimal(after).map(|digits| digits.trim_start_matches(|c: char| c.is_ascii_hexdigit()));
             rest = hex.unwrap_or_else(|| after.trim_start_matches(|c: char| c.is_ascii_digit()));
             let value = Some(&after[..after.len() - rest.len()]).filter(|value| !value.is_empty());
             match (letter, value.map(number).transpose()?) {
@@ -200,9 +200,26 @@ impl Spec {
     }
 }
 
+/// What follows `0x`.
+fn hexadecimal(text: &str) -> Option<&str> {
+    text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"))
+}
+
 /// Decimal, or hexadecimal after `0x`.
 pub(super) fn number(text: &str) -> Result<u64, String> {
-    let hex = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"));
-    hex.map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16))
+    hexadecimal(text)
+        .map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16))
         .map_err(|_| format!("expected a number of up to 64 bits, such as 12 or 0xC, and found `{text}`"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_raw_code_may_be_in_capitals() {
+        for text in ["r0x1c2", "R0X1C2", "CPU/R0X1C2/", "CPU/CONFIG=0X1C2/"] {
+            assert_eq!(Spec::parse(text).unwrap().config, Some(0x1C2), "{text}");
+        }
+    }
 }
