@@ -111,7 +111,7 @@ pub fn parse(name: &str, text: &str, origin: &Origin) -> Result<Draft, InputErro
                 return Err(origin.error("this is not a LIKWID group file: expected SHORT, EVENTSET or METRICS"));
             }
         }
-        if reader.counters.len().max(reader.draft.metrics.len()) > MAX_MEMBERS {
+        if reader.counters.len().max(reader.draft.metrics.len() + reader.draft.left_out.len()) > MAX_MEMBERS {
             return Err(origin.error(format_args!("a group may have {MAX_MEMBERS} events and as many metrics")));
         }
     }
@@ -237,4 +237,17 @@ fn metric_name(title: &str) -> String {
     let words: Vec<_> = spelt.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     // Only a counter's name may end in `_total`.
     words.join("_") + if words.last() == Some(&"total") { "_value" } else { "" }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn metrics_that_are_left_out_count_towards_the_limit() {
+        let group = |metrics| format!("EVENTSET\nTMP0 TEMP_CORE\nPMC0 A\nMETRICS\n{}", "Heat TMP0\n".repeat(metrics));
+        let parse = |metrics| parse("G", &group(metrics), &Origin::new("G.txt"));
+        assert_eq!(parse(MAX_MEMBERS).unwrap().left_out.len(), MAX_MEMBERS);
+        assert_eq!(parse(MAX_MEMBERS + 1).unwrap_err().origin.line, Some(MAX_MEMBERS + 5));
+    }
 }
