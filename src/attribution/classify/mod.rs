@@ -136,7 +136,7 @@ fn guest(name: &str) -> Option<Owner> {
     let (driver, rest) = machine.split_once('-')?;
     let (domain_id, name) = rest.split_once('-')?;
     let guest = Owner::Guest { domain_id: number(domain_id)?, name: name.to_owned(), lxc: driver == "lxc" };
-    matches!(driver, "qemu" | "lxc").then_some(guest)
+    (matches!(driver, "qemu" | "lxc") && !name.is_empty()).then_some(guest)
 }
 
 /// Undoes the `\xNN` of systemd's unit names.
@@ -156,7 +156,8 @@ fn unit(name: &str, above: &[&str]) -> Option<Owner> {
     match name.rsplit_once('.')? {
         (slice, "slice") => Some(Owner::User { uid: number(slice.strip_prefix("user-")?)? }),
         (_, "service" | "scope" | "mount") => {
-            let slice = above.first().and_then(|top| top.strip_suffix(".slice")).unwrap_or("system");
+            let slice = above.first().and_then(|top| top.strip_suffix(".slice"));
+            let slice = slice.filter(|slice| !slice.is_empty()).unwrap_or("system");
             Some(Owner::Unit { name: name.to_owned(), slice: slice.to_owned() })
         }
         _ => None,

@@ -50,6 +50,14 @@ fn a_guests_name_is_unescaped() {
 }
 
 #[test]
+fn no_name_or_tenant_is_empty() {
+    let unit = |name: &str, slice: &str| Some(Owner::Unit { name: name.into(), slice: slice.into() });
+    assert_eq!(owner(".slice/a.service"), unit("a.service", "system"));
+    assert_eq!(owner("machine.slice/machine-qemu-1-.scope"), unit("machine-qemu-1-.scope", "machine"));
+    assert_eq!(owner("machine/qemu-1-.libvirt-qemu"), None);
+}
+
+#[test]
 fn a_tenant_cannot_move_its_cost_by_naming_a_cgroup() {
     let disguises = [format!("kubepods/pod{UID}"), "slurm/uid_0/job_1".into(), "user-0.slice".into()];
     for home in ["user.slice/user-5.slice/user@5.service", &format!("kubepods/pod{}", "b".repeat(32))] {
