@@ -44,7 +44,8 @@ fn seed() {
         books,
     };
     let file = encoded(&state);
-    corescope_fuzz::seed("state_file", [&file[..file.len() - 4]]);
+    let files = [&file[..], include_bytes!("../../src/accounting/tests/totals.v1")];
+    corescope_fuzz::seed("state_file", files.map(|file| &file[..file.len() - 4]));
 }
 
 fn encoded(state: &State) -> Vec<u8> {

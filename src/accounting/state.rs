@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::load::BusyTicks;
 use super::{Restored, StoredMeter};
-use crate::attribution::Books;
+use crate::attribution::{Books, MAX_STORED};
 use crate::hw::Host;
 
 const FILE: &str = "totals";
@@ -73,6 +73,16 @@ impl State {
         tracing::warn!("the totals start from zero: {cause}");
         (starting(Vec::new(), state.books.emptied(wall_clock)), Restored::default())
     }
+
+    /// The checksum shows only that the file is as it was written. One that made the agent panic would do so at
+    /// every start.
+    fn is_sound(&self) -> bool {
+        let is_sound = |meter: &StoredMeter| {
+            let counts = [meter.microjoules, meter.read_at.as_secs()];
+            counts.iter().all(|&count| count < MAX_STORED) && meter.unmeasured_seconds.is_finite()
+        };
+        self.books.is_sound() && self.meters.iter().all(is_sound)
+    }
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -102,7 +112,7 @@ pub fn decode(bytes: &[u8]) -> Result<State, Unusable> {
     let version = str::from_utf8(header).ok().and_then(|header| header.strip_prefix(MAGIC)?.parse().ok());
     let checked = bytes.split_last_chunk().filter(|&(content, &sum)| checksum(content) == sum);
     match (version, checked.and_then(|(content, _)| content.get(header.len() + 1..))) {
-        (Some(VERSION), Some(body)) => postcard::from_bytes(body).map_err(|_| Unusable::Damaged),
+        (Some(VERSION), Some(body)) => postcard::from_bytes(body).ok().filter(State::is_sound).ok_or(Unusable::Damaged),
         (Some(newer), _) if newer > VERSION => Err(Unusable::Newer(newer)),
         _ => Err(Unusable::Damaged),
     }
@@ -207,5 +217,43 @@ impl Store {
         }
         fs::rename(&self.temporary, &self.path)?;
         Ok(file)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Decodes a file with no accounts, whose books end in `rest`: the sockets, their
+    /// floors, the workloads, and the count of those begun.
+    fn with_books(rest: &[u8]) -> Result<(), Unusable> {
+        let mut state = decode(include_bytes!("tests/totals.v1")).unwrap();
+        state.books = Books::new(Duration::ZERO);
+        let mut bytes = Vec::new();
+        encode(&state, &mut bytes).unwrap();
+        bytes.splice(bytes.len() - 8.., rest.iter().copied());
+        bytes.extend(checksum(&bytes));
+        decode(&bytes).map(drop)
+    }
+
+    #[test]
+    fn books_that_contradict_themselves_are_damaged_whatever_the_checksum() {
+        let socket = |guess: f64| [&[1, 0, 1, 0, 1][..], &guess.to_le_bytes(), &[0; 10]].concat();
+        assert_eq!(with_books(&[0; 4]), Ok(()));
+        assert_eq!(with_books(&socket(20.0)), Ok(()));
+        let socket_without_floors = vec![1, 0, 0, 0, 0];
+        let all_begun = [&[0; 3][..], &[0xFF; 9], &[1]].concat();
+        for rest in [socket_without_floors, all_begun, socket(f64::NAN), socket(-1.0)] {
+            assert_eq!(with_books(&rest), Err(Unusable::Damaged), "{rest:?}");
+        }
+    }
+
+    #[test]
+    fn a_total_that_would_overflow_is_damaged() {
+        let mut state = decode(include_bytes!("tests/totals.v1")).unwrap();
+        state.meters[0].microjoules = u64::MAX;
+        let mut bytes = Vec::new();
+        encode(&state, &mut bytes).unwrap();
+        assert_eq!(decode(&bytes).map(drop), Err(Unusable::Damaged));
     }
 }

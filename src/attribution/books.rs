@@ -1,11 +1,10 @@
 //! Shares each reading out, in whole microjoules, so that the parts add up exactly.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::DOMAINS;
 use super::classify::Owner;
 use super::floor::Basis;
 use super::ledger::{Ledger, Totals};
@@ -13,6 +12,7 @@ use super::model::{CpuLoad, Model, Placement};
 use super::names::Directory;
 use super::socket::{Meter, Reading};
 use super::workload::{Workload, WorkloadId};
+use super::{DOMAINS, MAX_STORED};
 use crate::config::Accounting;
 use crate::platform::Domain;
 
@@ -66,6 +66,21 @@ impl Books {
             since_retry: Duration::ZERO,
             overclaimed: 0.0,
         }
+    }
+
+    /// Whether stored books keep the rules on which the arithmetic and the indices rely.
+    pub fn is_sound(&self) -> bool {
+        let mut due = Totals::default();
+        self.ledger.is_sound()
+            && self.sockets.len() == self.meters.len()
+            && self.sockets.iter().collect::<HashSet<_>>().len() == self.sockets.len()
+            && self.meters.as_flattened().iter().all(Meter::is_sound)
+            && self.begun < MAX_STORED
+            && self.workloads.iter().all(|(id, workload)| id.0 < self.begun && workload.is_sound())
+            && self.workloads.values().all(|workload| {
+                due += workload.due;
+                due.is_sound()
+            })
     }
 
     /// Makes stored books usable. Inodes mean nothing in another boot.

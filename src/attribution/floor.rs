@@ -86,6 +86,14 @@ impl Floor {
         observed.or(self.guesses[0].map(|watts| (watts, Basis::Provisional)))
     }
 
+    /// Whether a stored floor is one that could have been learned.
+    pub(super) fn is_sound(&self) -> bool {
+        let mut watts = self.quietest.iter().map(|window| window.watts).chain(self.guesses.into_iter().flatten());
+        self.quietest.len() <= KEPT
+            && self.quietest.iter().all(|window| window.age < LIFE)
+            && watts.all(|watts| watts.is_finite() && watts >= 0.0)
+    }
+
     fn observed(&self) -> Option<f64> {
         let least = self.quietest.iter().map(|window| window.busy_steps).min()?;
         let mut alike = self.quietest.iter().filter(|window| window.busy_steps - least <= 1);

@@ -1,6 +1,6 @@
 //! The accounts of tenants and workloads, and how many of them are kept for how long.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::AddAssign;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::names::{Kind, Name};
-use super::{DOMAINS, EVENTS};
+use super::{DOMAINS, EVENTS, MAX_STORED};
 
 /// Further tenants share one account of their kind, under a name that no namespace or user can have.
 pub const MAX_TENANTS: usize = 10_000;
@@ -23,6 +23,13 @@ pub struct Totals {
     pub cpu_time: Duration,
     /// `None` until there are counters.
     pub events: Option<[f64; EVENTS.len()]>,
+}
+
+impl Totals {
+    pub(super) fn is_sound(&self) -> bool {
+        let counts = self.microjoules.into_iter().chain(self.idle_share_microjoules);
+        counts.chain([self.cpu_time.as_secs()]).all(|count| count < MAX_STORED)
+    }
 }
 
 impl AddAssign for Totals {
@@ -136,6 +143,20 @@ impl Ledger {
     pub(super) fn reindex(&mut self) {
         self.tenants.reindex();
         self.workloads.reindex();
+    }
+
+    /// Whether a stored ledger can be posted to, and gives no series twice.
+    pub(super) fn is_sound(&self) -> bool {
+        let is_numbered = |book: &Book| book.opened < MAX_STORED && book.accounts.keys().all(|n| n.0 < book.opened);
+        let is_sound = |account: &Account| account.totals.is_sound() && account.unused.as_secs() < MAX_STORED;
+        let is_tenant = |name: &Name| name.name.is_empty() && name.id.is_empty();
+        let (mut tenants, mut workloads) = (HashSet::new(), HashSet::new());
+        [&self.tenants, &self.workloads].into_iter().all(is_numbered)
+            && [self.idle.name.kind, self.unattributed.name.kind] == [Kind::Idle, Kind::Unattributed]
+            && self
+                .tenants()
+                .all(|account| is_sound(account) && is_tenant(&account.name) && tenants.insert(&account.name))
+            && self.workloads().all(|account| is_sound(account) && workloads.insert(&account.name))
     }
 
     pub fn tenants(&self) -> impl Iterator<Item = &Account> {

@@ -22,5 +22,9 @@ use crate::platform::Domain;
 /// The disjoint domains whose energy is shared out. Arrays by domain are in this order.
 pub const DOMAINS: [Domain; 2] = [Domain::Package, Domain::Dram];
 
+/// No stored count of microjoules, seconds or accounts is this large: it is 146 years at a kilowatt. Sums of a few
+/// that are below it cannot overflow.
+pub const MAX_STORED: u64 = 1 << 62;
+
 /// What per-cgroup counters count. Arrays by event are in this order.
 pub const EVENTS: [&str; 3] = ["cycles", "instructions", "llc_misses"];

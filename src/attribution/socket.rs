@@ -52,6 +52,10 @@ impl Meter {
         configured.map(|watts| (watts, Basis::Configured)).or_else(|| self.floor.watts())
     }
 
+    pub fn is_sound(&self) -> bool {
+        self.floor.is_sound()
+    }
+
     pub fn pass(&mut self, seconds: f64, load: SocketLoad) {
         let unsettled = &mut self.unsettled;
         self.expected &= unsettled.ticks < PATIENCE || unsettled.seconds < f64::from(PATIENCE);

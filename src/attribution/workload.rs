@@ -8,7 +8,7 @@ use super::classify::Owner;
 use super::ledger::{Ledger, Payee, Totals};
 use super::model::{Model, Placement, SetId};
 use super::names::{self, Directory};
-use super::{DOMAINS, EVENTS};
+use super::{DOMAINS, EVENTS, MAX_STORED};
 use crate::config::Accounting;
 use crate::topology::CpuId;
 
@@ -77,6 +77,10 @@ impl Workload {
             reserved: SetId::ANYWHERE,
             claims: Vec::new(),
         }
+    }
+
+    pub(super) fn is_sound(&self) -> bool {
+        self.due.is_sound() && self.waited.is_none_or(|waited| waited.as_secs() < MAX_STORED)
     }
 
     pub fn owner(&self) -> &Owner {
