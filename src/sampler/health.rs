@@ -66,7 +66,7 @@ impl Health {
             Signal::HARDWARE.into_iter().flat_map(|signal| subject.sources(signal).map(move |source| (signal, source)));
         let sources = sources.filter_map(|(signal, source)| {
             let state = states[signal as usize][source as usize];
-            let reason = (state < State::Up).then(|| subject.reason(signal, source).to_string()).unwrap_or_default();
+            let reason = if state < State::Up { subject.reason(signal, source).to_string() } else { String::new() };
             (state != State::Untried).then(|| SourceStatus {
                 signal,
                 source: source.name().into(),
@@ -79,7 +79,7 @@ impl Health {
             plans: subject.counters.plans(),
             skipped_groups: subject.skipped_groups.to_vec(),
         };
-        self.log(&status, subject);
+        self.log(&status, subject, |signal| states[signal as usize].contains(&State::Untried));
         let changed = *self.status != status;
         if changed {
             self.status = Arc::new(status);
@@ -87,7 +87,7 @@ impl Health {
         changed
     }
 
-    fn log(&mut self, status: &Status, subject: Subject<'_>) {
+    fn log(&mut self, status: &Status, subject: Subject<'_>, is_undecided: impl Fn(Signal) -> bool) {
         let mut lines: Vec<(bool, String)> = Vec::new();
         for signal in Signal::HARDWARE {
             let (up, down): (Vec<_>, Vec<_>) =
@@ -96,7 +96,7 @@ impl Health {
                 let sources: Vec<_> = up.iter().map(|it| it.source.as_str()).collect();
                 lines.push((false, format!("{} comes from {}", signal.name(), sources.join(" and "))));
                 lines.extend(subject.gaps(signal).map(|line| (false, line)));
-            } else if !down.is_empty() {
+            } else if !down.is_empty() && !is_undecided(signal) {
                 let reasons: Vec<_> = down.iter().map(|it| format!("{}: {}.", it.source, it.reason)).collect();
                 lines.push((true, format!("{} has no source, so no series. {}", signal.name(), reasons.join(" "))));
             }

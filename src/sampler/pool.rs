@@ -91,6 +91,12 @@ impl<J: Job> Pool<J> {
         done.append(&mut state.done);
     }
 
+    /// Shows each job that no worker has started yet, unless none is left to start it.
+    pub fn each_waiting(&self, mut see: impl FnMut(&J)) {
+        let state = self.shared.lock();
+        state.waiting.iter().filter(|_| !state.workers.is_empty()).for_each(|(_, job)| see(job));
+    }
+
     fn replace_stuck_workers(&self, state: &mut State<J>) {
         let before = state.workers.len();
         state.workers.retain(|(_, since)| since.is_none_or(|since| since.elapsed() < PATIENCE));

@@ -166,7 +166,9 @@ impl Readings {
             self.meters.forget_baselines(&mut self.incidents);
         }
         self.receive(!asleep.is_zero());
-        self.roster.deal_with_hangs(self.machine.host.now(), &mut self.meters, &mut self.counters, &mut self.incidents);
+        let now = self.machine.host.now();
+        self.pool.each_waiting(|visit| self.roster.excuse(visit.errand, now));
+        self.roster.deal_with_hangs(now, &mut self.meters, &mut self.counters, &mut self.incidents);
         if self.roster.stale {
             self.roster.assign(&self.machine, &self.meters, &mut self.counters);
         }

@@ -120,7 +120,7 @@ impl Roster {
         &mut self,
         meters: &Meters,
         now: Duration,
-        out: &mut Vec<Box<Visit>>,
+        out: &mut impl Extend<Box<Visit>>,
         mut prepare: impl FnMut(&mut Visit, Option<usize>, bool) -> bool,
     ) {
         for slot in self.slots.values_mut() {
@@ -164,6 +164,13 @@ impl Roster {
         }
         slot.hangs = false;
         Some((slot.visit.insert(visit), slot.station, !slot.outdated))
+    }
+
+    /// A visit that still waits for a worker is late, but its CPU is not to blame.
+    pub fn excuse(&mut self, errand: Errand, now: Duration) {
+        if let Some(slot) = self.slots.get_mut(&errand) {
+            slot.sent = now;
+        }
     }
 
     /// Takes away the series of visits that hang, and finds other ways to what they were to read.

@@ -110,9 +110,9 @@ impl MsrLane {
                 lost |= field.see(self.fixed_control >> (4 * counter) & 0xF);
             }
         }
-        for index in 0..self.extras.len() {
-            if self.extras[index].ours {
-                let value = self.guard().read(EXTRA_REGISTERS[index])?;
+        for (index, register) in EXTRA_REGISTERS.into_iter().enumerate() {
+            if self.extras.get(index).is_some_and(|extra| extra.ours) {
+                let value = self.guard().read(register)?;
                 lost |= self.extras[index].see(value);
             }
         }
