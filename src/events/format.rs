@@ -80,8 +80,7 @@ impl Format {
 }
 
 fn intel(design: CoreDesign) -> Vec<(&'static str, Field)> {
-    use CoreDesign::{CougarCove, Darkmont, LionCove, Skymont, Unknown};
-    let extended = matches!(design, LionCove | CougarCove | Skymont | Darkmont | Unknown);
+    let extended = design.has_extended_select();
     let umask = if extended { field::WIDE_UMASK } else { field::UMASK };
     let mut fields = vec![("event", field::EVENT), ("umask", umask), ("any", field::ANY_THREAD)];
     fields.extend(extended.then_some(("eq", field::EQUAL)));

@@ -135,6 +135,14 @@ pub enum CoreDesign {
     Unknown,
 }
 
+impl CoreDesign {
+    /// Whether Intel's event select may have the second umask and the EQ bit. The PMU's version does not tell: Arrow
+    /// Lake-H reports version 5 and has them.
+    pub fn has_extended_select(self) -> bool {
+        matches!(self, Self::LionCove | Self::CougarCove | Self::Skymont | Self::Darkmont | Self::Unknown)
+    }
+}
+
 /// The CPUs of a machine that have the same PMU: all of them, unless it is a hybrid.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CoreClass {

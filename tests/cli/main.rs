@@ -1,27 +1,18 @@
 //! Tests that run the binary. They are one crate, with a module for each topic, because each crate costs a link.
 
-mod harness;
-
 mod configuration;
-
 mod diagnostics;
-
-mod http;
-
-mod manual;
-
-mod multiplexing;
-
+mod events;
 mod groups;
 mod groups_page;
-mod service;
-
-mod prometheus;
-
-mod report;
-
-mod events;
+mod harness;
+mod http;
 mod lending;
+mod manual;
 mod metrics_page;
+mod multiplexing;
 mod planning;
+mod prometheus;
+mod report;
+mod service;
 mod stat;

@@ -68,7 +68,9 @@ impl Block {
             ..Self::default()
         };
         let mut blocks = match unit {
-            Unit::Core if platform.signature.vendor == Vendor::Intel => vec![Self::intel(pmu)],
+            Unit::Core if platform.signature.vendor == Vendor::Intel => {
+                vec![Self::intel(pmu, platform.classes.iter().any(|class| class.design.has_extended_select()))]
+            }
             Unit::Core => vec![Self {
                 general: pmu.programmable_general,
                 global_control: (pmu.version >= 2).then_some(AMD_PERF_CNTR_GLOBAL_CTL),
@@ -92,9 +94,9 @@ impl Block {
         blocks
     }
 
-    fn intel(pmu: &CorePmu) -> Self {
+    fn intel(pmu: &CorePmu, extended: bool) -> Self {
         let transactions = 0b11 << 32;
-        let equal_and_second_umask = if pmu.version >= 6 { 1 << 36 | 0xFF << 40 } else { 0 };
+        let equal_and_second_umask = if extended { 1 << 36 | 0xFF << 40 } else { 0 };
         // Version 1 has neither fixed counters nor a global control.
         let fixed = if pmu.version >= 2 { pmu.programmable_fixed } else { 0 };
         Self {
@@ -223,6 +225,12 @@ mod tests {
         assert!(block.permits(IA32_FIXED_CTR_CTRL, 0xB0, 0xB3));
         assert!(!block.permits(IA32_FIXED_CTR_CTRL, 0xB0, 0x33));
         assert!(!block.permits(IA32_FIXED_CTR_CTRL, 0x00, 0x0B));
+    }
+
+    #[test]
+    fn the_second_umask_follows_the_core_and_not_the_pmus_version() {
+        let permits = |signature| block(signature, Unit::Core).permits(0x186, 0, 1 << 40 | 0x43_00D1);
+        assert_eq!(["GenuineIntel-6-C5", "GenuineIntel-6-8F"].map(permits), [true, false]);
     }
 
     #[test]
