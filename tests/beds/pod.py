@@ -143,7 +143,7 @@ def main():
             pod = objects["DaemonSet"]["spec"]["template"]["spec"]
             (files / f"{name}.json").write_text(json.dumps(runtime_config(pod)))
             (files / "config/corescope.toml").write_text(objects["ConfigMap"]["data"]["corescope.toml"])
-        tools.boot(files, ["/usr/bin/crun"], SCRIPT)
+        tools.boot(files, {"/bin/crun": Path(shutil.which("crun"))}, SCRIPT)
 
 
 if __name__ == "__main__":

@@ -66,18 +66,20 @@ def check_types(name: str, imports: Mapping[str, str], values: list[tuple[str, o
     bed.run(folder / "node_modules/.bin/tsc", *flags, f"{name}.ts", cwd=folder)
 
 
-def boot(files: Path, programs: list[str], script: str, as_init: bool = False) -> None:
-    """Runs `script` in the guest of guest.sh, which also gets the tree `files` and this machine's `programs`."""
+def boot(files: Path, programs: Mapping[str, Path], script: str, as_init: bool = False) -> None:
+    """Runs `script` in the guest of guest.sh, with the tree `files`, and `programs` by their paths there."""
     driver = """
         source "$1/tests/beds/guest.sh"
         guest_prepare
         cp -a "$2/." "$GUEST_ROOT"
-        for program in "${@:4}"; do guest_install "$program"; done
         printf %s "$3" >"$GUEST_WORK/script"
+        shift 3
+        while (($#)); do guest_install "$2" "$1" && shift 2 || exit; done
         guest_boot "$GUEST_WORK/script"
     """
     files.chmod(0o755)
     settings = bed.environment() | {"GUEST_SMP": "2", "GUEST_PID1": str(int(as_init))}
-    command = ["bash", "-ec", driver, "boot", str(bed.ROOT), str(files), script, *programs]
+    command = ["bash", "-ec", driver, "boot", str(bed.ROOT), str(files), script]
+    command += [str(path) for pair in programs.items() for path in pair]
     if status := subprocess.run(command, env=settings).returncode:
         sys.exit(status)

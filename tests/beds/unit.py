@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """The systemd unit runs under a real systemd on Debian's kernel: it starts, reads, reloads, restarts and stops."""
 
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -65,7 +64,7 @@ echo TEST_EXIT=0
 
 
 def main():
-    binary = bed.binary("CORESCOPE_STATIC")
+    binary = bed.binary()
     bed.need(SYSTEMD, "systemctl")
     with tempfile.TemporaryDirectory() as scratch:
         files = Path(scratch)
@@ -78,10 +77,13 @@ def main():
         for path, text in texts.items():
             (files / path).parent.mkdir(parents=True, exist_ok=True)
             (files / path).write_text(text)
-        (files / "usr/bin").mkdir(parents=True)
-        shutil.copy(binary, files / "usr/bin/corescope")
+        programs = {
+            SYSTEMD: Path(SYSTEMD),
+            "/usr/bin/systemctl": Path("/usr/bin/systemctl"),
+            "/usr/bin/corescope": binary,
+        }
         init = f"exec {SYSTEMD} --unit=trial.service --show-status=no"
-        tools.boot(files, [SYSTEMD, "/usr/bin/systemctl"], init, as_init=True)
+        tools.boot(files, programs, init, as_init=True)
 
 
 if __name__ == "__main__":
