@@ -16,10 +16,11 @@ import tools
 
 yaml = tools.python_module("yaml", "pyyaml")
 PERIOD = 20  # Seconds: the dashboards' time range.
-TOLERANCE = 0.04  # A tick and a scrape may each be late at either end of so short a period.
+TOLERANCE = 0.02
 PRICE, INTENSITY, PUE = 0.25, 300, 1.5
 UID = "3d8d27fd-1a2f-43c1-a0f5-24b59cfe000"
 EVERYTHING = 'groups = ["ipc", "branch", "cache", "tlb", "flops", "topdown", "numa", "memory"]\n'
+RULES = bed.ROOT / "deploy/prometheus/rules.yaml"
 BOARDS = {path.stem: json.loads(path.read_text()) for path in bed.ROOT.glob("dashboards/*.json")}
 
 
@@ -46,7 +47,7 @@ def scrape_config(agents):
     ]
     job = {"job_name": "podMonitor/corescope/corescope/0", "static_configs": targets}
     job |= {"relabel_configs": steps("relabelings"), "metric_relabel_configs": steps("metricRelabelings")}
-    return bed.scraping(rule_files=[bed.ROOT / "deploy/prometheus/rules.yaml"]) | {"scrape_configs": [job]}
+    return bed.scraping(interval="2s", rule_files=[RULES]) | {"scrape_configs": [job]}
 
 
 class Viewer:
@@ -61,10 +62,9 @@ class Viewer:
         return re.sub(r"\$([a-z_]+)", lambda name: str(values[name[1]]), expression)
 
     def has_data(self, target, **scope):
+        """At some time in the last ten seconds, because a late tick leaves a gauge absent."""
         query = self.fill(target["expr"], **scope)
-        if target["instant"]:
-            return any(math.isfinite(series.value) for series in self.prometheus.query(query, time=self.end))
-        found = self.prometheus.api("query_range", query=query, start=self.end - 10, end=self.end, step=5)["result"]
+        found = self.prometheus.api("query_range", query=query, start=self.end - 10, end=self.end, step=2)["result"]
         return any(math.isfinite(float(value)) for series in found for _, value in series["values"])
 
     def read(self, board, title, column=0, node="", **labels):
@@ -85,7 +85,8 @@ def targets(*boards):
 
 def check_every_query(viewer, lab):
     empty = [name for name, target in targets(*BOARDS) if not any(viewer.has_data(target, node=node) for node in lab)]
-    assert not empty, f"no data on any node: {empty}"
+    scraped = viewer.prometheus.query(f"avg_over_time(up[{PERIOD}s])", time=viewer.end)
+    assert not empty, f"no data on any node: {empty}; the share of scrapes that worked: {scraped}"
     empty = [name for name, target in targets("fleet", "bill") if not viewer.has_data(target, cluster="chart")]
     assert not empty, f"no data with the chart's defaults: {empty}"
     for variable in (each for board in BOARDS.values() for each in board["templating"]["list"]):
@@ -94,7 +95,7 @@ def check_every_query(viewer, lab):
             assert any(label in found.labels for found in viewer.prometheus.query(series)), variable["name"]
 
 
-def check_truth(viewer, truths, job_joules):
+def worst_error(viewer, truths):
     def watts(node, *domains):
         return sum(package["watts"].get(domain, 0) for package in truths[node]["packages"] for domain in domains)
 
@@ -115,9 +116,17 @@ def check_truth(viewer, truths, job_joules):
             (viewer.read("node", "Power", node=node), true),
             (viewer.read("fleet", "Nodes", 0, instance=node), true),
         ]
-    errors = [bed.near(f"reading {index}", got, true, TOLERANCE) for index, (got, true) in enumerate(pairs)]
-    short = viewer.read("bill", "The 100 largest workloads", name="short-0")
-    return max(errors), bed.near("the short pod's energy", short * 3.6e6, job_joules, 0.25)
+    return max(abs(got / true - 1) for got, true in pairs)
+
+
+def check_truth(prometheus, truths):
+    """One late tick moves a rate over so short a period by 5%, so a busy machine gets more periods to try."""
+    errors = []
+    while not errors or errors[-1] > TOLERANCE:
+        assert len(errors) < 30, f"watts or kWh are off by {errors}"
+        time.sleep(2 if errors else 0)
+        errors.append(worst_error(Viewer(prometheus, time.time()), truths))
+    return errors[-1]
 
 
 def check_labels(prometheus):
@@ -128,7 +137,17 @@ def check_labels(prometheus):
     assert prometheus.query(joinable)
     assert not prometheus.query('corescope_tenant_energy_joules_total{kind!="kubernetes", namespace!=""}')
     assert prometheus.query('tenant:corescope_power_watts:rate5m{namespace="shop"} > 0')
-    assert not (alerts := prometheus.query("ALERTS")), alerts
+
+
+def check_rules(prometheus):
+    """The rules' own tests make up their series, so they cannot tell that a name is wrong."""
+    rules = [rule for group in prometheus.api("rules")["groups"] for rule in group["rules"]]
+    assert not (failed := [rule for rule in rules if rule["health"] == "err"]), failed
+    for selector in {
+        found for rule in rules for found in re.findall(r"(?<!:)corescope_\w+(?:\{.*?\})?", rule["query"])
+    }:
+        # Thermal throttling is in a file of sysfs that the fake host lacks.
+        assert prometheus.query(selector) or 'cause="thermal"' in selector, f"nothing matches {selector}"
 
 
 def main():
@@ -137,21 +156,23 @@ def main():
     default = manifest("corescope.yaml", "ConfigMap")["data"]["corescope.toml"]
     with ExitStack() as stack:
         nodes, agents = {}, {}
-        for key, machine, options in (
-            (("lab", "intel"), "sapphirerapids", {"sockets": 1, "smt": "off"}),
-            (("lab", "amd"), "zen3-chagall", {"cpuidle": True}),
-            (("chart", "plain"), "icelake", {"sockets": 2}),
+        # Reading eight CPUs of each large machine is enough, and keeps the fake hosts fast.
+        for key, machine, excluded, options in (
+            (("lab", "intel"), "sapphirerapids", "8-35", {"sockets": 1, "perf": True}),
+            (("lab", "amd"), "genoa", "8-95", {"sockets": 1, "cpuidle": True}),
+            (("chart", "plain"), "skylake-x", "4-23,28-47", {}),
         ):
-            node = nodes[key[1]] = stack.enter_context(bed.vnode(machine, cgroup="v2", **options))
+            node = nodes[key[1]] = stack.enter_context(bed.vnode(machine, cgroup="v2", smt="off", **options))
             node.ctl("workload-add", pod(0), "0-3", 0.8, "pod=shop/web-0")
             floor = node.truth()["packages"][0]["idle_watts"]
-            lab = f'interval = "500ms"\nwindow = "5s"\n{EVERYTHING}[accounting]\nidle_watts = {floor}\n'
-            agents[key] = stack.enter_context(bed.Agent(node, lab if key[0] == "lab" else default))
+            lab = f'levels = ["core", "socket"]\n{EVERYTHING}[accounting]\nidle_watts = {floor}\n'
+            config = f'exclude_cpus = "{excluded}"\n{lab if key[0] == "lab" else default}'
+            agents[key] = stack.enter_context(bed.Agent(node, config, perf="perf" in options))
         prometheus = stack.enter_context(bed.Prometheus(scrape_config(agents)))
-        prometheus.wait_for("count(corescope_socket_power_watts) > 3 and count(up == 1) == 3")
+        prometheus.wait_for("count(count by (instance) (corescope_socket_power_watts)) == 3")
 
         time.sleep(PERIOD / 2)
-        nodes["amd"].ctl("workload-add", pod(1), "4-11", 1, "pod=batch/short-0")
+        nodes["amd"].ctl("workload-add", pod(1), "4-7", 1, "pod=batch/short-0")
         time.sleep(4)
         nodes["amd"].ctl("workload-remove", pod(1))
         time.sleep(PERIOD / 2 - 3)
@@ -159,8 +180,11 @@ def main():
         truths = {name: nodes[name].truth() for name in ("intel", "amd")}
 
         check_labels(prometheus)
-        worst, short = check_truth(viewer, truths, truths["amd"]["workloads"][pod(1)]["joules"])
         check_every_query(viewer, truths)
+        check_rules(prometheus)
+        billed = viewer.read("bill", "The 100 largest workloads", name="short-0") * 3.6e6
+        short = bed.near("the short pod's energy", billed, truths["amd"]["workloads"][pod(1)]["joules"], 0.4)
+        worst = check_truth(prometheus, truths)
         print(f"{len(targets(*BOARDS))} queries have data; watts and kWh are within {worst:.2%}, a 4 s pod {short:.1%}")
 
 

@@ -14,7 +14,7 @@ UNITS = {
     "modprobe@.service": "[Service]\nType=oneshot\nExecStart=/bin/modprobe %i\n",
     "trial.service": "[Service]\nType=oneshot\nExecStart=/bin/sh -c 'sh /trial >/dev/console 2>&1; poweroff -f'\n",
     # The guest has no journal, and the trial cannot wait minutes for the watchdog.
-    "corescope.service.d/trial.conf": "[Service]\nStandardOutput=append:/log\nWatchdogSec=8\nRestartSec=100ms\n",
+    "corescope.service.d/trial.conf": "[Service]\nStandardOutput=append:/log\nWatchdogSec=10\nTimeoutAbortSec=2\n",
 }
 
 TRIAL = r"""
