@@ -17,8 +17,8 @@ import bed  # noqa: E402
 MACHINES = ["icelake", "skylake-x", "genoa"]
 LEVELS = [["socket"], ["numa", "l3", "socket"], ["core", "socket"], ["thread", "core", "socket"]]
 PODS, NAMESPACES = 30, 10
-COPIES = 200  # Of one agent, as so many targets.
-SECONDS = 245  # Two full chunks of 120 samples.
+COPIES = 150  # Of one agent, as so many targets.
+SECONDS = 240  # A chunk of 120 samples.
 
 
 def count(agent: bed.Agent) -> int:
@@ -50,7 +50,7 @@ def resident_bytes(prometheus: bed.Prometheus) -> float:
 
 
 def prometheus_bytes() -> None:
-    with bed.vnode("skylake-x", cgroup="v2", burst=7.3) as node:
+    with bed.vnode("skylake-x", cgroup="v2", smt="off", burst=7.3) as node:
         add_pods(node)
         with bed.Agent(node, 'levels = ["socket"]') as agent:
             series = count(agent)
@@ -61,7 +61,7 @@ def prometheus_bytes() -> None:
                 time.sleep(5)
                 baseline = resident_bytes(empty)
 
-            config = bed.scraping()
+            config = bed.scraping(interval="2s")
             labels = [{"instance": f"node-{n:05}", "node": f"node-{n:05}"} for n in range(COPIES)]
             config["scrape_configs"][0]["static_configs"] = [{"targets": [agent.address], "labels": x} for x in labels]
             with bed.Prometheus(config, ["--web.enable-admin-api"]) as prometheus:

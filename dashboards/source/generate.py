@@ -112,7 +112,7 @@ def fleet() -> Json:
             outliers("Slowest sockets", "percentunit", f"sort(bottomk(10, {slow}))", NO_FREQUENCY, peers),
             outliers("Hottest sockets", "celsius", "sort_desc(topk(10, @socket_temperature_celsius))", NO_SENSOR),
         ]),
-        (12, [to_node(table("Nodes", {"cluster": "Cluster", "instance": "Node"}, columns, NO_AGENT))]),
+        (12, [to_node(table("Every node", {"cluster": "Cluster", "instance": "Node"}, columns, NO_AGENT))]),
     )  # fmt: skip
 
 

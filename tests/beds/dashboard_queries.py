@@ -114,7 +114,7 @@ def worst_error(viewer, truths):
         true = watts(node, "package", "dram")
         pairs += [
             (viewer.read("node", "Power", node=node), true),
-            (viewer.read("fleet", "Nodes", 0, instance=node), true),
+            (viewer.read("fleet", "Every node", 0, instance=node), true),
         ]
     return max(abs(got / true - 1) for got, true in pairs)
 
