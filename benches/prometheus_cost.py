@@ -1,48 +1,63 @@
 #!/usr/bin/env python3
-"""What a node costs Prometheus: the tables of docs/scale.md. It takes about six minutes.
+"""What a node costs Prometheus: the tables of docs/scale.md. It takes about three minutes.
 
 sudo CORESCOPE=target/release/corescope benches/prometheus_cost.py
 """
 
 import json
-import re
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/beds"))
 import bed  # noqa: E402
 
 MACHINES = ["icelake", "skylake-x", "genoa"]
 LEVELS = [["socket"], ["numa", "l3", "socket"], ["core", "socket"], ["thread", "core", "socket"]]
+EVERY_LEVEL = {level for levels in LEVELS for level in levels}
 PODS, NAMESPACES = 30, 10
-COPIES = 150  # Of one agent, as so many targets.
-SECONDS = 240  # A chunk of 120 samples.
+COPIES = 20  # Of one agent, as so many targets.
+SECONDS = 120  # A chunk of 120 samples.
 
 
-def count(agent: bed.Agent) -> int:
-    """The series in a scrape, once the gauges have appeared."""
-    bed.wait_until("gauges", lambda: agent.scrape().series("socket_instructions_per_cycle"))
-    time.sleep(2)
-    return sum(map(len, agent.scrape().families.values()))
+def settled(agent: bed.Agent) -> dict[str, int]:
+    """The series of each family, once the gauges have appeared."""
+
+    def is_whole() -> bool:
+        scrape = agent.scrape()
+        threads = len(scrape.series("thread_instructions_per_cycle"))
+        return bool(scrape.series("socket_instructions_per_cycle")) and threads == len(scrape.series("cpu_info"))
+
+    bed.wait_until("every CPU's gauges", is_whole, 300)
+    time.sleep(3)
+    return {name: len(series) for name, series in agent.scrape().families.items()}
+
+
+def is_exported(family: str, levels: list[str]) -> bool:
+    if family == "cpu_info":
+        return "core" in levels
+    return family.split("_")[0] not in EVERY_LEVEL - set(levels)
 
 
 def hardware_series() -> None:
-    print("| `levels` |", " | ".join(MACHINES), "|")
-    for levels in LEVELS:
-        counts = []
-        for machine in MACHINES:
-            config = f"levels = {json.dumps(levels)}\naccounting.enabled = false"
-            with bed.vnode(machine, cpuidle=True) as node, bed.Agent(node, config) as agent:
-                counts.append(f"{count(agent):,}")
-        print(f"| {', '.join(levels)} | {' | '.join(counts)} |", flush=True)
+    config = f'interval = "3s"\nlevels = {json.dumps(list(EVERY_LEVEL))}\naccounting.enabled = false'
+    for machine in MACHINES:
+        with bed.vnode(machine, cpuidle=True) as node, bed.Agent(node, config) as agent:
+            families = settled(agent)
+        for levels in LEVELS:
+            print(machine, levels, sum(count for name, count in families.items() if is_exported(name, levels)))
 
 
-def add_pods(node: Any) -> None:
-    for number in range(PODS):
-        path = f"/kubepods/burstable/pod3d8d27fd-1a2f-43c1-a0f5-24b59cfe{number:04}/{number:064x}"
-        node.ctl("workload-add", path, number, 0.9, f"pod=team-{number % NAMESPACES}/web-6d4cf56db6-{number:05}")
+def accounting_series() -> None:
+    with bed.vnode("skylake-x", cgroup="v2", smt="off") as node:
+        for number in range(PODS):
+            path = f"/kubepods/burstable/pod3d8d27fd-1a2f-43c1-a0f5-24b59cfe{number:04}/{number:064x}"
+            node.ctl("workload-add", path, number, 0.9, f"pod=team-{number % NAMESPACES}/web-{number}")
+        with bed.Agent(node, 'levels = ["socket"]') as agent:
+            families = settled(agent)
+    for kind in ("workload", "tenant"):
+        count = sum(count for name, count in families.items() if name.startswith(kind))
+        print(f"{PODS} pods in {NAMESPACES} namespaces: {count} {kind} series")
 
 
 def resident_bytes(prometheus: bed.Prometheus) -> float:
@@ -50,37 +65,28 @@ def resident_bytes(prometheus: bed.Prometheus) -> float:
 
 
 def prometheus_bytes() -> None:
-    with bed.vnode("skylake-x", cgroup="v2", smt="off", burst=7.3) as node:
-        add_pods(node)
-        with bed.Agent(node, 'levels = ["socket"]') as agent:
-            series = count(agent)
-            families = agent.scrape().families
-            for name in ("workload", "tenant"):
-                print(f"{name} series:", sum(len(found) for each, found in families.items() if each.startswith(name)))
-            with bed.Prometheus(bed.scraping()) as empty:
-                time.sleep(5)
-                baseline = resident_bytes(empty)
-
-            config = bed.scraping(interval="2s")
-            labels = [{"instance": f"node-{n:05}", "node": f"node-{n:05}"} for n in range(COPIES)]
-            config["scrape_configs"][0]["static_configs"] = [{"targets": [agent.address], "labels": x} for x in labels]
-            with bed.Prometheus(config, ["--web.enable-admin-api"]) as prometheus:
-                time.sleep(SECONDS)
-                resident = resident_bytes(prometheus) - baseline
-                name = prometheus.api("admin/tsdb/snapshot", skip_head="false")["name"]
-                blocks = list((prometheus.data / "snapshots" / name).iterdir())
-                stats = [json.loads((block / "meta.json").read_text())["stats"] for block in blocks]
-                chunks = sum(path.stat().st_size for block in blocks for path in block.glob("chunks/*"))
-                stored = max(each["numSeries"] for each in stats)
-                samples = sum(each["numSamples"] for each in stats)
-                index = max((block / "index").stat().st_size for block in blocks)
-    version = re.findall(r"version (\S+)", bed.run("sh", "-c", "prometheus --version 2>&1"))[0]
-    print(f"A node with {PODS} pods in {NAMESPACES} namespaces has {series} series.")
-    print(f"Prometheus {version} held {stored:,} series and {samples:,} samples:")
-    print(f"{resident / stored:,.0f} B of memory and {index / stored:.0f} B of index a series, ", end="")
-    print(f"{chunks / samples:.2f} B of disk a sample")
+    """On --demo, whose load varies: steady readings would compress too well."""
+    with bed.Prometheus(bed.scraping()) as empty:
+        baseline = resident_bytes(empty)
+    with bed.Agent(args=["--demo"]) as agent:
+        config = bed.scraping()
+        labels = [{"instance": f"node-{n:05}", "node": f"node-{n:05}"} for n in range(COPIES)]
+        config["scrape_configs"][0]["static_configs"] = [{"targets": [agent.address], "labels": x} for x in labels]
+        with bed.Prometheus(config, ["--web.enable-admin-api"]) as prometheus:
+            time.sleep(SECONDS)
+            resident = resident_bytes(prometheus) - baseline
+            agent.stop()
+            name = prometheus.api("admin/tsdb/snapshot", skip_head="false")["name"]
+            (block,) = (prometheus.data / "snapshots" / name).iterdir()
+            stats = json.loads((block / "meta.json").read_text())["stats"]
+            chunks = sum(path.stat().st_size for path in block.glob("chunks/*"))
+            index = (block / "index").stat().st_size
+    series, samples = stats["numSeries"], stats["numSamples"]
+    print(f"{series:,} series: {resident / series:,.0f} B of memory and {index / series:.0f} B of index each")
+    print(f"{samples:,} samples: {chunks / samples:.2f} B of disk each")
 
 
 if __name__ == "__main__":
     hardware_series()
+    accounting_series()
     prometheus_bytes()
