@@ -95,6 +95,12 @@ impl Host for Linux {
         let _ = sched_setaffinity(THIS_THREAD, &wanted);
     }
 
+    fn evict(&self, thread: Pid, cpu: CpuId) {
+        if let Some(mut elsewhere) = self.affinity {
+            let _ = elsewhere.unset(cpu.0 as usize).and_then(|()| sched_setaffinity(thread, &elsewhere));
+        }
+    }
+
     fn now(&self) -> Duration {
         clock(ClockId::CLOCK_BOOTTIME)
     }

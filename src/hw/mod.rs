@@ -59,6 +59,9 @@ pub trait Host: Send + Sync {
     /// Moves the calling thread to `cpu`, or with `None` lets it run wherever it could before. Best effort.
     fn run_on(&self, cpu: Option<CpuId>);
 
+    /// Moves another thread of this process off `cpu`. Best effort.
+    fn evict(&self, _thread: nix::unistd::Pid, _cpu: CpuId) {}
+
     /// CLOCK_BOOTTIME, which goes on through a suspend.
     fn now(&self) -> Duration;
 

@@ -92,14 +92,15 @@ pub struct Holds {
     granted: Option<usize>,
 }
 
+fn watch(state_dir: &Path) -> Option<Inotify> {
+    let directory = state_dir.join(DIRECTORY);
+    fs::create_dir_all(&directory).ok()?;
+    let changes = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok()?;
+    changes.add_watch(&directory, AddWatchFlags::IN_MOVED_TO | AddWatchFlags::IN_DELETE).ok().map(|_| changes)
+}
+
 impl Holds {
     pub fn open(state_dir: Option<&Path>) -> Self {
-        let watch = |state_dir: &Path| {
-            let directory = state_dir.join(DIRECTORY);
-            fs::create_dir_all(&directory).ok()?;
-            let changes = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok()?;
-            changes.add_watch(&directory, AddWatchFlags::IN_MOVED_TO | AddWatchFlags::IN_DELETE).ok().map(|_| changes)
-        };
         let mut holds =
             Self { state_dir: state_dir.map(Path::to_owned), changes: state_dir.and_then(watch), ..Self::default() };
         holds.read();
@@ -111,9 +112,12 @@ impl Holds {
     }
 
     pub fn refresh(&mut self) {
-        if self.changes.as_ref().is_none_or(|changes| changes.read_events().is_ok()) {
-            self.read();
+        let Ok(events) = self.changes.as_ref().map_or(Ok(Vec::new()), Inotify::read_events) else { return };
+        // The watch ends if someone removes the directory.
+        if events.iter().any(|event| event.mask.contains(AddWatchFlags::IN_IGNORED)) {
+            self.changes = self.state_dir.as_deref().and_then(watch);
         }
+        self.read();
     }
 
     fn read(&mut self) {
@@ -173,6 +177,11 @@ mod tests {
         assert_eq!([&some, &all].map(|hold| hold.is_granted(dir.path())), [true, false]);
         assert!(Hold::lift(dir.path(), "b").unwrap());
         assert_eq!(lent(&mut holds), [false, true]);
+
+        fs::remove_dir_all(dir.path().join(DIRECTORY)).unwrap();
+        assert_eq!(lent(&mut holds), [false, false]);
+        Hold::place(dir.path(), "c", None).unwrap();
+        assert_eq!(lent(&mut holds), [true, true]);
     }
 
     #[test]

@@ -55,6 +55,11 @@ impl Inventory {
         driver_of(source).filter(|driver| !self.closed.contains_key(driver))
     }
 
+    fn is_behind_excluded_cpu(&self, machine: &Machine, signal: Signal) -> bool {
+        let pmu = self.pmus.named(if signal == Signal::Energy { "power" } else { "cstate_core" });
+        pmu.and_then(|pmu| pmu.cpus.as_ref()).is_some_and(|cpus| !cpus.is_disjoint(&machine.excluded))
+    }
+
     /// Why `source` has no way at all to `signal`.
     pub fn absence(&self, machine: &Machine, signal: Signal, source: Source) -> Diagnosis {
         let (host, guest) = (&*machine.host, machine.platform.guest);
@@ -64,6 +69,12 @@ impl Inventory {
         match (source, signal) {
             _ if machine.topology.cpus.iter().all(|cpu| machine.excluded.contains(&cpu.id)) => {
                 Diagnosis::new("every CPU is excluded", "narrow exclude_cpus")
+            }
+            (Source::Perf, Signal::Energy | Signal::Cstate) if self.is_behind_excluded_cpu(machine, signal) => {
+                Diagnosis::new(
+                    "the kernel reads its PMU on an excluded CPU",
+                    "use another source, or narrow exclude_cpus",
+                )
             }
             (Source::Perf, Signal::Energy) => diagnosis::no_pmu("power", Some("rapl"), guest),
             (Source::Perf, Signal::Cstate) => diagnosis::no_pmu("cstate_core", Some("intel_cstate"), guest),

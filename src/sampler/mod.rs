@@ -118,7 +118,9 @@ impl Sampler {
         });
         self.book.unbilled.clear();
         self.readings.holds.grant(|claim| self.readings.counters.has_freed(claim));
-        self.publish(now, wall_clock);
+        if self.readings.counters.phase != Phase::Release {
+            self.publish(now, wall_clock);
+        }
     }
 
     fn publish(&mut self, began: Duration, wall_clock: Duration) {

@@ -5,6 +5,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use nix::unistd::{Pid, gettid};
+
 use crate::hw::Host;
 use crate::topology::CpuId;
 
@@ -23,6 +25,14 @@ pub trait Job: Send + 'static {
     fn run(&mut self, host: &dyn Host);
 }
 
+struct Worker {
+    id: u64,
+    /// Since when it has had its job.
+    busy: Option<Instant>,
+    /// Its thread, and the CPU to which that is bound.
+    bound: Option<(Pid, CpuId)>,
+}
+
 struct State<J> {
     /// Each job with the round in which it was handed in.
     waiting: VecDeque<(u64, J)>,
@@ -30,8 +40,8 @@ struct State<J> {
     round: u64,
     /// Jobs of this round that have not come back.
     outstanding: usize,
-    /// Each worker that has not been given up on, and since when it has had its job.
-    workers: Vec<(u64, Option<Instant>)>,
+    /// Those that have not been given up on.
+    workers: Vec<Worker>,
     hired: u64,
     stuck: usize,
     closed: bool,
@@ -98,9 +108,11 @@ impl<J: Job> Pool<J> {
     }
 
     fn replace_stuck_workers(&self, state: &mut State<J>) {
-        let before = state.workers.len();
-        state.workers.retain(|(_, since)| since.is_none_or(|since| since.elapsed() < PATIENCE));
-        state.stuck += before - state.workers.len();
+        for worker in state.workers.extract_if(.., |worker| worker.busy.is_some_and(|it| it.elapsed() >= PATIENCE)) {
+            state.stuck += 1;
+            // It may only be waiting behind a real-time task that has started there since.
+            worker.bound.inspect(|&(thread, cpu)| self.shared.host.evict(thread, cpu));
+        }
         while state.workers.len() < WORKERS && state.stuck < MOST_STUCK {
             state.hired += 1;
             let (shared, id) = (Arc::clone(&self.shared), state.hired);
@@ -109,21 +121,22 @@ impl<J: Job> Pool<J> {
                 // The next round tries again, and meanwhile the readings are seen to be overdue.
                 break;
             }
-            state.workers.push((id, None));
+            state.workers.push(Worker { id, busy: None, bound: None });
         }
     }
 }
 
 fn work<J: Job>(shared: &Shared<J>, id: u64) {
-    let mut on = None;
+    let (thread, mut on) = (gettid(), None);
     let mut state = shared.lock();
     while !state.closed {
-        let Some(worker) = state.workers.iter().position(|&(worker, _)| worker == id) else {
+        let Some(worker) = state.workers.iter().position(|worker| worker.id == id) else {
             state.stuck -= 1;
             return;
         };
         if let Some((round, mut job)) = state.waiting.pop_front() {
-            state.workers[worker].1 = Some(Instant::now());
+            state.workers[worker] =
+                Worker { id, busy: Some(Instant::now()), bound: job.wants().map(|cpu| (thread, cpu)) };
             drop(state);
             if on != job.wants() {
                 on = job.wants();
@@ -144,7 +157,7 @@ fn work<J: Job>(shared: &Shared<J>, id: u64) {
             shared.host.run_on(None);
             state = shared.lock();
         } else {
-            state.workers[worker].1 = None;
+            state.workers[worker].busy = None;
             state = shared.work_arrived.wait(state).unwrap_or_else(PoisonError::into_inner);
         }
     }

@@ -196,7 +196,7 @@ impl Readings {
             let own = visit.errand == Errand::Cpu(cpu);
             visit.sweep = (own && !machine.excluded.contains(&cpu)).then(|| counters.sweep(machine, cpu)).flatten();
             let urgent = station.is_some_and(|index| counters.brief(index, &mut visit.pmu, machine, meters, table));
-            visit.in_person = visit.uses_msrs() && !rest.is_busy(cpu);
+            visit.in_person = visit.uses_msrs() && rest.has_room(cpu);
             urgent || fresh || visit.sweep.is_some() || !(own && rest.is_resting(cpu))
         });
         counters.save_journal();

@@ -88,8 +88,9 @@ impl Rest {
         self.cpus.get(&cpu).is_some_and(|&(core, _)| self.cores[core].resting)
     }
 
-    pub fn is_busy(&self, cpu: CpuId) -> bool {
-        self.cpus.get(&cpu).is_some_and(|(_, share)| share.is_some_and(|share| share > BUSY))
+    /// Whether a thread could run there at once. Where that is not known, a real-time task may never let it.
+    pub fn has_room(&self, cpu: CpuId) -> bool {
+        self.cpus.get(&cpu).is_some_and(|(_, share)| share.is_some_and(|share| share <= BUSY))
     }
 }
 

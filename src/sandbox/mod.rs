@@ -38,6 +38,8 @@ pub fn confine_server() -> Vec<Step> {
     let user = identity::leave_root();
     // A change of user clears this, so it comes after. Even a server that was taken over ends with the supervisor.
     let _ = prctl::set_pdeathsig(Signal::SIGKILL);
+    // The server holds keys, so no core dump, and no tracing by the other processes of its user.
+    let _ = prctl::set_dumpable(false);
     let outcomes = [
         ("user", user),
         ("capabilities", Capabilities::default().keep_only()),

@@ -55,8 +55,6 @@ struct State {
 /// Confines this process, which must have one thread, and serves.
 pub fn run(handover: Handover) -> io::Result<()> {
     let usage = usage::Usage::open(&handover.family);
-    // It holds keys, so no core dump, and no tracing by the other processes of its user.
-    let _ = nix::sys::prctl::set_dumpable(false);
     sandbox::warn_of_gaps(&sandbox::confine_server());
 
     let policy = handover.web.as_ref().map(Policy::new).transpose().map_err(io::Error::other)?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::program::input_column;
+use super::program::{absentees_column, input_column};
 use crate::fold::{Column, Table};
 use crate::formula::Formula;
 use crate::groups::{Group, Input};
@@ -12,10 +12,21 @@ use crate::sampler::meters::{Measure, Meters};
 struct Gauge {
     column: Column,
     formula: Formula<Input>,
-    /// The columns of those inputs that differ from place to place, in the formula's order.
+    /// The columns of those inputs that differ from place to place, in the formula's order, and then `absentees`.
     summed: Vec<Column>,
     /// Those of them that meters fill.
     metered: Vec<(Column, Measure)>,
+    absentees: Option<Column>,
+}
+
+impl Gauge {
+    /// Counts each sampled thread as absent. Those that feed the formula have already taken themselves off.
+    fn expect_threads(&self, meters: &Meters, table: &mut Table) {
+        if let Some(column) = self.absentees {
+            let threads = meters.all.iter().filter(|meter| meter.measure == Measure::Tsc);
+            threads.for_each(|thread| table.sum(column, &thread.site.places, 1.0));
+        }
+    }
 }
 
 #[derive(Default)]
@@ -28,8 +39,8 @@ pub struct Formulas {
 impl Formulas {
     pub fn new<'a>(groups: impl Iterator<Item = &'a Group>, table: &mut Table) -> Self {
         let mut seen = BTreeSet::new();
-        let metrics = groups.flat_map(|group| &group.metrics).filter(|metric| seen.insert(&metric.name));
-        let gauges = metrics.map(|metric| {
+        let metrics = groups.flat_map(|group| group.metrics.iter().map(move |metric| (group, metric)));
+        let gauges = metrics.filter(|(_, metric)| seen.insert(&metric.name)).map(|(group, metric)| {
             let folded = Folded::formula(&metric.name, &metric.help);
             let (mut summed, mut metered) = (Vec::new(), Vec::new());
             for (position, input) in metric.formula.inputs().iter().enumerate() {
@@ -43,7 +54,9 @@ impl Formulas {
                 summed.push(column);
                 metered.extend(measure.map(|measure| (column, measure)));
             }
-            Gauge { column: table.column(&folded, &[]), formula: metric.formula.clone(), summed, metered }
+            let absentees = absentees_column(table, group, metric);
+            summed.extend(absentees);
+            Gauge { column: table.column(&folded, &[]), formula: metric.formula.clone(), summed, metered, absentees }
         });
         Self { gauges: gauges.collect(), ..Self::default() }
     }
@@ -58,6 +71,7 @@ impl Formulas {
                     }
                 }
             }
+            gauge.expect_threads(meters, table);
             table.derive(gauge.column, &gauge.summed, &mut self.summed, |summed| {
                 let mut summed = summed.iter().copied();
                 self.inputs.clear();
@@ -68,7 +82,7 @@ impl Formulas {
                         _ => summed.next()?,
                     });
                 }
-                gauge.formula.evaluate(&self.inputs)
+                gauge.formula.evaluate(&self.inputs).filter(|_| summed.next().is_none_or(|absentees| absentees <= 0.0))
             });
         }
     }
@@ -80,6 +94,7 @@ impl Formulas {
                 let feeding = meters.all.iter().filter(|meter| meter.measure == *measure);
                 feeding.for_each(|meter| table.sum(*column, &meter.site.places, 0.0));
             }
+            gauge.expect_threads(meters, table);
             table.derive(gauge.column, &gauge.summed, &mut self.summed, |_| Some(0.0));
         }
     }

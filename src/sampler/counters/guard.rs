@@ -1,10 +1,12 @@
 //! The only way in which a register is written, and how a write is undone.
 
+use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::block::Block;
 use crate::hw::diagnosis::errno;
 use crate::hw::{Host, Msr, MsrDriver};
+use crate::platform::addresses::IA32_TIME_STAMP_COUNTER;
 use crate::sampler::fault::Fault;
 use crate::topology::CpuId;
 
@@ -35,6 +37,15 @@ impl Guard {
 
     pub fn read(&self, register: u32) -> Result<u64, Fault> {
         self.device.read(register).map_err(|error| Fault::MsrRead(self.cpu, register, errno(&error)))
+    }
+
+    /// Every CPU has a TSC, so it tells a CPU that fails from a register that is missing.
+    pub fn check_cpu(&self) -> Result<(), Fault> {
+        match self.read(IA32_TIME_STAMP_COUNTER) {
+            Ok(0) => Err(Fault::HollowMsrs),
+            Err(Fault::MsrRead(cpu, _, errno)) if errno != Errno::EACCES => Err(Fault::CpuFails(cpu, errno)),
+            _ => Ok(()),
+        }
     }
 
     /// `current` is what the register was just seen to hold. A write that would change nothing is not made.

@@ -153,7 +153,7 @@ impl Counters {
         }
     }
 
-    /// What is to be cleared through `cpu`, the first time that this is asked.
+    /// What is to be cleared through `cpu`, unless that has been tried.
     pub fn sweep(&mut self, machine: &Machine, cpu: CpuId) -> Option<Box<Sweep>> {
         let undo = self.journal.leftovers.get(&cpu).filter(|_| self.locked && self.swept.insert(cpu))?.clone();
         let class = &machine.platform.classes[machine.platform.class_of.get(&cpu).copied().unwrap_or(0)];
@@ -165,6 +165,8 @@ impl Counters {
     pub fn swept(&mut self, machine: &Machine, cpu: CpuId, sweep: &Sweep) {
         match sweep.outcome {
             Ok(()) => self.journal.cleared(cpu),
+            // Nothing can be programmed there either, and the sweep comes first in the visit that succeeds.
+            Err(Fault::CpuFails(..)) => _ = self.swept.remove(&cpu),
             Err(fault) if self.swept.first() == Some(&cpu) => {
                 warn!("cannot clear the earlier run's counters: {}", fault.explain(&*machine.host, None));
             }

@@ -3,15 +3,12 @@
 //! Nothing locks a PMU, and Linux overwrites controls without looking. So a control is read before each use of its
 //! count and before each write, and a counter that is enabled with a value that is not ours is left alone.
 
-use nix::errno::Errno;
-
 use super::block::{
     self, Block, EXTRA_REGISTERS, GLOBAL_FIXED, GLOBAL_METRICS, IA32_FIXED_CTR_CTRL, IA32_PERF_METRICS, SLOTS, ones,
 };
 use super::guard::{Guard, Undo};
 use super::lane::{Free, Lane, Stretch, Turn};
 use crate::hw::{Host, MsrDriver};
-use crate::platform::addresses::IA32_TIME_STAMP_COUNTER;
 use crate::sampler::fault::{Doubt, Fault};
 use crate::schedule::{Placement, Plan, Slot};
 use crate::topology::CpuId;
@@ -287,11 +284,7 @@ fn gates(placement: &Placement) -> u64 {
 impl Lane for MsrLane {
     fn survey(&mut self, host: &dyn Host, cpu: CpuId) -> Result<(), Fault> {
         let guard = Guard::open(host, cpu, self.driver, self.block)?;
-        match guard.read(IA32_TIME_STAMP_COUNTER) {
-            Ok(0) => return Err(Fault::HollowMsrs),
-            Err(Fault::MsrRead(_, _, errno)) if errno != Errno::EACCES => return Err(Fault::CpuFails(cpu, errno)),
-            _ => {}
-        }
+        guard.check_cpu()?;
         // CPUID can announce what a hypervisor or msr-safe's list withholds.
         let answering = |mask, register: &dyn Fn(u8) -> u32| {
             ones(mask).filter(|&n| guard.read(register(n)).is_ok()).map(|n| 1 << n).sum()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::events::Unit;
 use crate::fold::{Column, Table};
-use crate::groups::{Group, Input, Quantity, Term};
+use crate::groups::{Group, Input, Metric, Quantity, Term};
 use crate::metrics::{self, Folded};
 use crate::schedule::{self, Bank, Plan, Slot};
 
@@ -44,6 +44,8 @@ pub struct Feed {
     /// A set during which all of those count.
     pub home: Option<usize>,
     pub whole_core: bool,
+    /// See [`absentees_column`].
+    pub absentees: Option<Column>,
 }
 
 /// Where a window keeps what was counted during one set: seconds, cycles, then each term.
@@ -56,6 +58,18 @@ pub struct SetLedger {
 /// The hidden column in which the parts of a level add up a formula's input.
 pub fn input_column(table: &mut Table, metric: &Folded, position: usize) -> Column {
     table.hidden_column(metric, &position.to_string())
+}
+
+/// For a formula that sets the threads' events against something else, such as energy: the hidden column that counts
+/// the threads whose events are missing. Where any are, the two would not be of the same work.
+pub fn absentees_column(table: &mut Table, group: &Group, metric: &Metric) -> Option<Column> {
+    let on_threads = |input: &Input| match *input {
+        Input::Seconds | Input::BaseHertz => None,
+        Input::Quantity(index) => Some(unit_of(&group.quantities[index]) == Some(Unit::Core)),
+        Input::ReferenceCycles | Input::Joules(_) => Some(false),
+    };
+    let has = |wanted| metric.formula.inputs().iter().any(|input| on_threads(input) == Some(wanted));
+    (has(true) && has(false)).then(|| table.hidden_column(&Folded::formula(&metric.name, &metric.help), "absentees"))
 }
 
 pub fn is_whole_core(term: &Term) -> bool {
@@ -100,7 +114,8 @@ impl Program {
                 let sum = |input: &Input| if let Input::Quantity(index) = input { sums[*index] } else { None };
                 let inputs = metric.formula.inputs().iter().enumerate();
                 let inputs = inputs.filter_map(|(position, input)| Some((position, sum(input)?)));
-                program.add_feed(inputs.map(|(position, sum)| (input_column(table, &folded, position), sum)).collect());
+                let inputs = inputs.map(|(position, sum)| (input_column(table, &folded, position), sum)).collect();
+                program.add_feed(inputs, absentees_column(table, group, metric).filter(|_| bank.unit == Unit::Core));
             }
         }
         program.lay_out_window();
@@ -129,7 +144,7 @@ impl Program {
         terms.into_iter().filter(|term| !self.plan.unplaced.contains(term)).collect()
     }
 
-    fn add_feed(&mut self, inputs: Vec<(Column, usize)>) {
+    fn add_feed(&mut self, inputs: Vec<(Column, usize)>, absentees: Option<Column>) {
         if inputs.is_empty() {
             return;
         }
@@ -138,7 +153,7 @@ impl Program {
         let homes: Vec<_> = self.plan.sets_holding(&terms).collect();
         let home = homes.first().copied().filter(|_| homes.len() < self.plan.sets.len());
         let whole_core = inputs.iter().any(|&(_, sum)| self.sums[sum].whole_core);
-        self.feeds.push(Feed { inputs, home, whole_core });
+        self.feeds.push(Feed { inputs, home, whole_core, absentees });
     }
 
     fn lay_out_window(&mut self) {

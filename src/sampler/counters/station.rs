@@ -22,6 +22,8 @@ use crate::topology::CpuId;
 const LONGEST_STRETCH_SECONDS: f64 = 120.0;
 /// Far more than 128 events in each cycle.
 const MOST_EVENTS_PER_SECOND: f64 = 2e12;
+/// After this many stretches in a row that could not be used, totals that stand still would pass for zero rates.
+const MOST_MISSED: u8 = 3;
 
 pub struct Station {
     pub unit: Unit,
@@ -44,6 +46,10 @@ pub struct Station {
     noted: Option<CpuId>,
     plan: Option<(Free, FreeRunning, Arc<Program>)>,
     pub tally: Option<Tally>,
+    missed: u8,
+    /// The tick of its last order, and that of the last one that was carried out, with the set.
+    ordered: u64,
+    obeyed: Option<(u64, usize)>,
 }
 
 /// What a visit's stretch is judged by.
@@ -75,6 +81,9 @@ impl Station {
             noted,
             plan,
             tally,
+            missed: 0,
+            ordered: 0,
+            obeyed: None,
         }
     }
 
@@ -133,8 +142,10 @@ impl Station {
             pmu.order = Order::Survey;
             return false;
         };
+        // While APERF fails, cycles are counted like any event.
+        let patient = self.missed < MOST_MISSED && self.plan.as_ref().is_none_or(|plan| plan.1.cycles);
         let running = FreeRunning {
-            cycles: meters.cycles(self.cpu).is_some(),
+            cycles: meters.cycles(self.cpu).is_some_and(|aperf| aperf.live || patient),
             instructions: meters.instructions(self.cpu).is_some(),
         };
         let stale = self.plan.as_ref().is_none_or(|plan| (plan.0, plan.1) != (free, running));
@@ -144,7 +155,13 @@ impl Station {
             self.plan = Some((free, running, program));
         }
         let program = Arc::clone(self.program().expect("it has just been planned"));
-        let set = schedule::turn(tick, post.position, program.plan.sets.len().max(1));
+        let sets = program.plan.sets.len().max(1);
+        let set = match self.obeyed {
+            // A core that rests is visited at a fixed pace, which could keep step with the rotation.
+            Some((last, set)) if tick > last + 1 => (set + 1) % sets,
+            _ => schedule::turn(tick, post.position, sets),
+        };
+        self.ordered = tick;
         pmu.order = Order::Count(Turn { program, set });
         self.holding = true;
         stale
@@ -162,14 +179,17 @@ impl Station {
             self.proven = true;
             self.faults.retain(|&(source, _)| source != pmu.source);
             pmu.stretch.doubt.inspect(|&doubt| incidents.discard(doubt));
-            match self.elapsed(&turn, since, round) {
+            let elapsed = self.elapsed(&turn, since, round);
+            self.missed = if matches!(elapsed, Ok(Some(_))) { 0 } else { self.missed.saturating_add(1) };
+            match elapsed {
                 Ok(Some(elapsed)) => self.count(&turn, pmu, elapsed, round, scratch, table, incidents),
                 Ok(None) => {}
                 Err(doubt) => incidents.discard(doubt),
             }
         }
         self.holding = pmu.is_holding();
-        if pmu.outcome.is_err() || pmu.order == Order::Release {
+        self.obeyed = if let Order::Count(turn) = &pmu.order { Some((self.ordered, turn.set)) } else { None };
+        if pmu.outcome.is_err() || pmu.order == Order::Release || self.missed >= MOST_MISSED {
             self.tally = None;
         }
         if let Err(fault) = pmu.outcome {

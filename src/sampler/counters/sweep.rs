@@ -23,9 +23,10 @@ impl Sweep {
                     return Ok(());
                 }
                 let guard = Guard::open(host, cpu, driver, block)?;
+                guard.check_cpu()?;
                 listed.try_for_each(|undo| guard.undo(undo))
             });
-            if self.outcome.is_ok() {
+            if matches!(self.outcome, Ok(()) | Err(Fault::CpuFails(..))) {
                 return;
             }
         }

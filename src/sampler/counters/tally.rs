@@ -231,6 +231,7 @@ impl Tally {
         for feed in &self.program.feeds {
             let mut terms = feed.inputs.iter().flat_map(|&(_, sum)| &self.program.sums[sum].terms);
             if terms.all(|&(_, term)| self.terms[term].covered > 0.0) {
+                feed.absentees.inspect(|&column| table.sum(column, &seat.places, -1.0));
                 for &(column, sum) in &feed.inputs {
                     let terms = self.program.sums[sum].terms.iter();
                     let rate: f64 = terms.map(|term| self.weight(term, seat) * self.rate(feed, term.1)).sum();

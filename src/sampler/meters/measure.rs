@@ -87,10 +87,12 @@ impl Measure {
     }
 
     /// A working one has advanced whenever it is read, so one that never has is not working.
-    pub fn always_advances(&self) -> bool {
+    pub fn always_advances(&self, guest: bool) -> bool {
         match self {
             Self::Energy(domain) => !matches!(domain, Domain::Graphics | Domain::Core),
-            Self::EnergyRegister(_) | Self::Tsc | Self::Irperf => true,
+            Self::EnergyRegister(_) | Self::Tsc | Self::Irperf | Self::Pperf => true,
+            // perf lists them even where a hypervisor answers zero.
+            Self::Aperf | Self::Mperf => guest,
             _ => false,
         }
     }

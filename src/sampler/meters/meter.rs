@@ -26,6 +26,8 @@ pub struct Route {
     pub scale: Scale,
     /// A register that is missing often reads zero, and this one would not.
     pub never_zero: bool,
+    /// If it works it has advanced whenever it is read, so until it has it is not believed.
+    pub advances: bool,
     /// It has given a true reading.
     pub proven: bool,
     /// Why it was left.
@@ -212,7 +214,7 @@ impl Meter {
                 };
                 // Graphics can rest once it is known to work, but a package that is being read draws power.
                 let must_advance = !route.proven || self.measure == Measure::Energy(Domain::Package);
-                if count == before.count && must_advance && self.measure.always_advances() && !stamp.reset {
+                if count == before.count && must_advance && route.advances && !stamp.reset {
                     let waited = stamp.at.saturating_sub(before.stamp.at);
                     return if waited > STILL { Err(Fault::StandsStill) } else { Ok(()) };
                 }
@@ -272,6 +274,7 @@ mod tests {
                 access: Access::File(file.into()),
                 scale: Scale::Wrapping { modulus: 65_536, unit: 1.0 },
                 never_zero: true,
+                advances: true,
                 proven: false,
                 fault: None,
             };

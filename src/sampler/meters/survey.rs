@@ -114,7 +114,8 @@ impl Survey<'_> {
             // perf counts from zero. A hypervisor answers zero for registers that it does not have.
             let in_guest = self.machine.platform.guest && matches!(access, Access::Msr { .. });
             let never_zero = source != Source::Perf && (ways.never_zero || in_guest);
-            Some(Route { source, access, scale, never_zero, proven: false, fault: None })
+            let advances = measure.always_advances(self.machine.platform.guest);
+            Some(Route { source, access, scale, never_zero, advances, proven: false, fault: None })
         };
         let routes: Vec<_> = sources.into_iter().filter_map(route).collect();
         if !routes.is_empty() {
