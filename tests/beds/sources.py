@@ -67,6 +67,24 @@ def isolated(perf):
         bed.check(not touched, f"isolated CPUs {touched} were accessed")
 
 
+def idle_cores():
+    """They are visited every tenth tick, take all their turns even so, and are read again once they work."""
+    config = 'interval = "50ms"\nwindow = "1500ms"\nreserve_counters = 7\ngroups = ["branch"]'
+    with bed.vnode("icelake") as node, bed.Agent(node, config) as agent:
+
+        def visits():
+            node.ctl("stats", "clear")
+            time.sleep(3)
+            return node.ctl("stats", "register=0xe8")["reads"]
+
+        node.ctl("load", 0)
+        time.sleep(0.5)
+        ran, idle = agent.scrape().total("thread_group_running_seconds_total", cpu=1), visits()
+        bed.check(agent.scrape().total("thread_group_running_seconds_total", cpu=1) > ran, "an event had no turn")
+        node.ctl("load", 1)
+        bed.check(0 < idle < (busy := visits()) / 4, f"{idle} visits while idle, and {busy} while busy")
+
+
 def narrow_affinity():
     everywhere = os.sched_getaffinity(0)
     with bed.vnode("alderlake") as node:
@@ -90,7 +108,7 @@ def pause_and_reload():
     """The interval is long, so `pause` has to wake the sampler."""
     with bed.vnode("zen3-chagall") as node, bed.Agent(node, 'interval = "30s"') as agent:
         bed.run(bed.binary(), "pause", "--id", "a", "--state-dir", agent.state)
-        bed.check(not node.ctl("programmed") and not node.ctl("pmu-state"), "pause returned before the counters were free")
+        bed.check(not node.ctl("programmed") and not node.ctl("pmu-state"), "pause returned too soon")
         agent.config.write_text(FAST + 'groups = ["branch", "l3"]')
         agent.process.send_signal(signal.SIGHUP)
         bed.run(bed.binary(), "resume", "--id", "a", "--state-dir", agent.state)
@@ -118,7 +136,8 @@ def this_kernel():
 
 
 if __name__ == "__main__":
-    for scenario in (msr_safe, cpuidle, narrow_affinity, second_agent, pause_and_reload, few_descriptors, this_kernel):
+    manners = (idle_cores, narrow_affinity, second_agent, pause_and_reload, few_descriptors)
+    for scenario in (msr_safe, cpuidle, *manners, this_kernel):
         scenario()
         print("ok", scenario.__name__)
     for through_perf in (False, True):

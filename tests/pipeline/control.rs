@@ -73,3 +73,20 @@ fn a_reload_changes_the_groups_and_the_totals_go_on() {
         assert_close(rig.sum("socket_energy_joules_total"), 3.7 * joules, 1e-4, "the energy");
     }
 }
+
+#[test]
+fn a_sockets_energy_is_not_set_against_a_part_of_its_instructions() {
+    let (state, spec) = (tempfile::tempdir().unwrap(), each_machine().next().unwrap());
+    let group = state.path().join("COST.txt");
+    let text = "SHORT Cost\nEVENTSET\nFIXC0 INSTR_RETIRED_ANY\nPWR0 PWR_PKG_ENERGY\nMETRICS\nCost PWR0/FIXC0\n";
+    std::fs::write(&group, text).unwrap();
+    let mut rig = Rig::new(spec, &format!("state_dir = {:?}\ngroups = [{group:?}]", state.path()));
+    let sockets_after_a_while = |rig: &mut Rig| {
+        rig.run(3);
+        let costs = rig.snapshot.samples().filter(|sample| sample.family.name.starts_with("corescope_socket_custom"));
+        costs.map(|sample| sample.label("socket").unwrap().to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(sockets_after_a_while(&mut rig), ["0", "1"]);
+    Hold::place(state.path(), "job", Some(&[CpuId(0)].into())).unwrap();
+    assert_eq!(sockets_after_a_while(&mut rig), ["1"]);
+}

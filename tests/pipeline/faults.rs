@@ -293,3 +293,31 @@ fn the_other_cpus_go_on_while_one_hangs() {
         rig.finish();
     }
 }
+
+#[test]
+fn leftovers_on_a_failing_cpu_are_cleared_when_it_heals() {
+    for spec in through_msrs() {
+        let (machine, state) = (Simulation::new(spec), tempfile::tempdir().unwrap());
+        let settings = config(&format!("state_dir = {:?}", state.path()));
+        Rig::on(&machine, settings.clone()).run(2);
+        machine.inject(Fault::Failing(OTHER, true));
+        let mut rig = Rig::on(&machine, settings);
+        rig.run(3);
+        machine.inject(Fault::Failing(OTHER, false));
+        rig.run(5);
+        rig.finish();
+    }
+}
+
+#[test]
+fn events_go_on_rising_when_only_aperf_fails() {
+    let mut rig = Rig::new(steady(Model::IceLake, Interfaces::ALL), "[sources]\nfrequency = \"msr\"");
+    rig.run(3);
+    rig.machine.inject(Fault::Failing(OTHER, true));
+    rig.run(8);
+    assert_eq!(rig.snapshot.value("thread_aperf_cycles_total", &[("cpu", "2")]), None);
+    let branches = |rig: &Rig| rig.value("thread_events_total", &[("cpu", "2"), ("event", "branches")]);
+    let before = branches(&rig);
+    rig.run(1);
+    assert!(branches(&rig) > before);
+}
