@@ -143,8 +143,8 @@ impl Counters {
             writes |= matches!(station.way(), Some(Way::Msr(..)));
         }
         if writes && !self.locked {
-            // Opening a device does not disturb its CPU, so every agent can use the first.
-            let first = machine.topology.cpus.first().zip(self.drivers.first());
+            let first = machine.topology.cpus.iter().find(|cpu| !machine.excluded.contains(&cpu.id));
+            let first = first.zip(self.drivers.first());
             self.lock = self
                 .lock
                 .take()
