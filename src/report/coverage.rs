@@ -1,6 +1,6 @@
 //! For how much of the period each node was measured.
 
-use super::counter::Increases;
+use super::counter::{Increases, Jumps};
 use super::nodes::Node;
 use super::period::{Millis, Span};
 use super::series::{Family, Stretch};
@@ -19,19 +19,20 @@ pub struct NodeCoverage {
     pub gaps: Vec<Span>,
     /// The time for which the agent itself says that it lost a socket's energy.
     pub unmeasured: Millis,
+    pub jumps: Jumps,
 }
 
 impl Coverage {
-    pub(super) fn of(nodes: &[Node], increases: &[Increases], period: Span, elastic: bool) -> Self {
-        let cover = |(node, increases)| NodeCoverage::of(node, increases, period, elastic);
-        let nodes: Vec<_> = nodes.iter().zip(increases).map(cover).collect();
+    pub(super) fn of(nodes: &[Node], increases: &[Increases], jumps: Vec<Jumps>, period: Span, elastic: bool) -> Self {
+        let cover = |((node, increases), jumps)| NodeCoverage::of(node, increases, jumps, period, elastic);
+        let nodes: Vec<_> = nodes.iter().zip(increases).zip(jumps).map(cover).collect();
         let sum = |part: fn(&NodeCoverage) -> Millis| nodes.iter().map(part).sum::<Millis>() as f64;
         Self { ratio: 1.0 - sum(NodeCoverage::missing) / sum(|node| node.expected).max(1.0), nodes }
     }
 }
 
 impl NodeCoverage {
-    fn of(node: &Node, increases: &Increases, period: Span, elastic: bool) -> Self {
+    fn of(node: &Node, increases: &Increases, jumps: Jumps, period: Span, elastic: bool) -> Self {
         let mut stretches: Vec<Stretch> = node.targets.iter().flat_map(|target| &target.stretches).copied().collect();
         stretches.sort_by_key(|stretch| stretch.first);
         let mut life = period;
@@ -50,7 +51,14 @@ impl NodeCoverage {
         }
         let unmeasured = increases.iter().filter(|(key, _)| key.family == Family::Unmeasured);
         let unmeasured = unmeasured.map(|(_, seconds)| (seconds * 1e3) as Millis).max().unwrap_or(0);
-        Self { cluster: node.cluster.clone(), name: node.name.clone(), expected: life.length(), gaps, unmeasured }
+        Self {
+            cluster: node.cluster.clone(),
+            name: node.name.clone(),
+            expected: life.length(),
+            gaps,
+            unmeasured,
+            jumps,
+        }
     }
 
     pub fn without_samples(&self) -> Millis {

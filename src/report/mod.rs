@@ -75,7 +75,8 @@ pub fn make(client: &Client, request: &Request, progress: &mut dyn FnMut(f64)) -
             request.period
         )));
     }
-    let increases: Vec<_> = nodes.iter().map(|node| counter::increases(node, request.period.span)).collect();
-    let coverage = Coverage::of(&nodes, &increases, request.period.span, request.elastic);
+    let (increases, jumps): (Vec<_>, Vec<_>) =
+        nodes.iter().map(|node| counter::increases(node, request.period.span, request.lookback)).unzip();
+    let coverage = Coverage::of(&nodes, &increases, jumps, request.period.span, request.elastic);
     Ok(Report { bill: bill::make(&nodes, &increases, request).map_err(Error::Failed)?, coverage })
 }

@@ -55,6 +55,11 @@ pub fn identify(mut targets: Vec<Target>, naming: &Naming, period: Span) -> Resu
 }
 
 impl Naming {
+    /// The cluster and the node that a target names.
+    pub(super) fn place(&self, labels: &Labels) -> Option<(Option<String>, String)> {
+        Some((labels.get(&self.cluster_label).cloned(), self.node(labels).ok()?.1.to_owned()))
+    }
+
     fn node<'a>(&self, labels: &'a Labels) -> Result<(&'a str, &'a str), Error> {
         let wanted = self.node_label.as_deref().map_or(NODE_LABELS.to_vec(), |label| vec![label]);
         match wanted.iter().find_map(|label| labels.get_key_value(*label)) {
@@ -103,7 +108,7 @@ fn disagree(a: &Target, b: &Target) -> bool {
 fn join_successors(mut nodes: Vec<Node>) -> Vec<Node> {
     nodes.sort_by_key(|node| node.earliest().first());
     let mut joined: Vec<Node> = Vec::new();
-    for node in nodes {
+    for mut node in nodes {
         let may_precede = |old: &&mut Node| old.cluster == node.cluster && (old.by_instance || node.by_instance);
         let candidates = joined.iter_mut().filter(may_precede);
         let scored = candidates.filter_map(|old| Some((surprise(old.latest(), node.earliest())?, old)));
@@ -113,10 +118,21 @@ fn join_successors(mut nodes: Vec<Node>) -> Vec<Node> {
                 old.targets.sort_by_key(Target::first);
                 (old.name, old.by_instance) = (node.name, node.by_instance);
             }
-            None => joined.push(node),
+            None => {
+                forget_billed_starts(&mut node.targets[0], &joined);
+                joined.push(node);
+            }
         }
     }
     joined
+}
+
+/// Totals that were scraped under another name until `new` came must not count from zero again.
+fn forget_billed_starts(new: &mut Target, earlier: &[Node]) {
+    let (arrival, targets) = (new.first(), earlier.iter().flat_map(|node| &node.targets));
+    for old in targets.filter(|old| old.first() < arrival && arrival - old.last() > HANDOVER.start) {
+        new.started.retain(|owner, started| old.started.get(owner) != Some(&*started));
+    }
 }
 
 /// By how many joules `new` starts off from where `old` was heading, or `None` if it cannot be its continuation.

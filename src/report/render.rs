@@ -44,7 +44,8 @@ pub fn write(out: &mut impl Write, format: Format, report: &Report, request: &Re
 pub fn summary(report: &Report, request: &Request) -> String {
     let (period, coverage) = (&request.period, &report.coverage);
     let unfinished = if period.unfinished { ", and it is not over yet" } else { "" };
-    let mut lacking: Vec<_> = coverage.nodes.iter().filter(|node| node.missing() > 0).collect();
+    let mut lacking: Vec<_> =
+        coverage.nodes.iter().filter(|node| node.missing() > 0 || !node.jumps.is_empty()).collect();
     lacking.sort_by_key(|node| -node.missing());
     // Rounded down, so that only full coverage reads as 100%.
     let percent = (coverage.ratio * 1e4).floor() / 100.0;
@@ -68,8 +69,16 @@ fn describe(node: &NodeCoverage, period: &Period) -> String {
         format!("no samples for {}{which} from {}", time(node.without_samples()), period.show(longest.start))
     });
     let unmeasured = (node.unmeasured > 0).then(|| format!("the agent lost {} of energy", time(node.unmeasured)));
+    let jumps = node.jumps.first().map(|&first| {
+        let more = if node.jumps.len() > 1 { format!(" and {} more", node.jumps.len() - 1) } else { String::new() };
+        format!("not billed: an impossible jump of its totals at {}{more}", period.show(first))
+    });
     let name = if node.cluster.is_empty() { node.name.clone() } else { format!("{}/{}", node.cluster, node.name) };
-    format!("  {}: {}\n", printable(&name), gaps.into_iter().chain(unmeasured).collect::<Vec<_>>().join("; "))
+    format!(
+        "  {}: {}\n",
+        printable(&name),
+        gaps.into_iter().chain(unmeasured).chain(jumps).collect::<Vec<_>>().join("; ")
+    )
 }
 
 fn table(out: &mut impl Write, bill: &Bill) -> io::Result<()> {
@@ -138,6 +147,7 @@ fn json(report: &Report, request: &Request) -> Value {
             "node": node.name,
             "missing_seconds": seconds(node.missing()),
             "unmeasured_seconds": seconds(node.unmeasured),
+            "jumps": node.jumps.iter().map(|&time| period.show(time)).collect::<Vec<_>>(),
             "gaps": gaps.collect::<Vec<_>>(),
         })
     };

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::period::{MINUTE, Millis};
+use super::period::{MINUTE, Millis, Span};
+
+/// More than the processors and memory of any one node draw.
+const CEILING_WATTS: f64 = 20_000.0;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -87,6 +90,8 @@ pub struct Target {
     pub counters: BTreeMap<Key, Vec<Point>>,
     /// In order of time.
     pub stretches: Vec<Stretch>,
+    /// The windows of which only the first and last values are there, stamped with the window's ends.
+    pub summarised: Vec<Span>,
     /// When the totals of each tenant and workload of its first scrape were last zero.
     pub started: BTreeMap<Owner, Millis>,
 }
@@ -113,7 +118,9 @@ impl Target {
     /// The mean power in joules per millisecond, or zero if there was only one scrape.
     pub fn power(&self) -> f64 {
         let steps = self.energy().flat_map(|(_, points)| points.windows(2));
-        let joules: f64 = steps.map(|pair| (pair[1].value - pair[0].value).max(0.0)).sum();
+        let gains = steps.map(|pair| (pair[1].value - pair[0].value, pair[1].time - pair[0].time));
+        let possible = gains.filter(|&(gain, elapsed)| (0.0..=greatest_gain(elapsed, self.interval())).contains(&gain));
+        let joules: f64 = possible.map(|(gain, _)| gain).sum();
         joules / self.last().saturating_sub(self.first()).max(1) as f64
     }
 
@@ -121,6 +128,11 @@ impl Target {
     pub fn newborn_joules(&self) -> f64 {
         self.power() * (2 * self.interval()).max(5 * MINUTE) as f64
     }
+}
+
+/// The most joules that a counter can gain between two points, whose times may each be off by a scrape or by a clock.
+pub fn greatest_gain(elapsed: Millis, interval: Millis) -> f64 {
+    CEILING_WATTS * (elapsed + 2 * interval + MINUTE) as f64 / 1e3
 }
 
 /// The last of `points` at or before `time`.

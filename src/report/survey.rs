@@ -2,7 +2,7 @@
 //!
 //! Fetching every sample would take gigabytes. So the server counts each target's scrapes and resets in a window.
 //! Where the count is full and nothing was reset, each counter's first and last value say everything. Any other target
-//! has that window's samples fetched.
+//! has that window's samples fetched, as have its replicas, and a target that gained far more than it usually does.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,6 +22,9 @@ const BASELINE: Millis = 15 * MINUTE;
 
 /// The scrape interval is the median of so many spacings.
 const SPACINGS: usize = 15;
+
+/// A window with so many times a target's mean power may hide a jump.
+const SURGE: f64 = 3.0;
 
 /// The gauges that say when a family's counters were last zero.
 const START_TIMES: [(Family, &str); 2] = [
@@ -139,12 +142,29 @@ impl Survey<'_> {
                 }
             }
         }
+        self.doubt_surges(&mut findings, window);
+        // Real times and a window's ends cannot be put in one order, so a node's replicas are all read alike.
+        let naming = &self.request.naming;
+        let irregular = counts.keys().filter(|labels| !findings.regular.contains(*labels));
+        let irregular: BTreeSet<_> = irregular.filter_map(|labels| naming.place(labels)).collect();
+        findings.regular.retain(|labels| naming.place(labels).is_none_or(|place| !irregular.contains(&place)));
         for labels in counts.into_keys().filter(|labels| !findings.regular.contains(labels)) {
             let samples = self.samples(&labels, window)?;
             findings.sampled.push((labels, samples));
         }
         self.keep(findings, window);
         Ok(())
+    }
+
+    fn doubt_surges(&self, findings: &mut Findings, window: Span) {
+        let mut gains: BTreeMap<&Labels, f64> = BTreeMap::new();
+        for (labels, _, point) in findings.ends.iter().filter(|(_, key, _)| key.family == Family::Tenant) {
+            *gains.entry(labels).or_default() += if point.time == window.end { point.value } else { -point.value };
+        }
+        findings.regular.retain(|labels| {
+            let usual = self.targets.get(labels).map_or(0.0, |known| known.target.power()) * window.length() as f64;
+            gains.get(labels).is_none_or(|&gain| gain <= SURGE * usual)
+        });
     }
 
     fn samples(&self, target: &Labels, window: Span) -> Result<Samples, Error> {
@@ -225,6 +245,7 @@ impl Scraped {
 
     fn add_regular(&mut self, window: Span) {
         self.add_stretch(window.start + 1, window.end, self.interval().unwrap_or(MINUTE));
+        self.target.summarised.push(window);
         self.previous = None;
     }
 

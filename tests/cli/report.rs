@@ -136,6 +136,74 @@ fn a_node_that_two_replicas_scraped_counts_once_and_has_no_gap_while_one_did() {
 }
 
 #[test]
+fn short_workloads_that_two_replicas_scraped_count_once() {
+    let replica = |name: &str, offset: f64, missed: (f64, f64)| {
+        let labels = format!("instance=n replica={name}");
+        let pod = format!("{labels} kind=kubernetes tenant=a name=pod id=1");
+        let mut pod = counter("workload_energy_joules_total", &pod, 0.1, 2.0, (2.0 + offset, 2.5));
+        pod.samples.iter_mut().for_each(|sample| sample.1 = sample.1.min(36_000.0));
+        let mut series = [node(&labels, (offset - 1.0, 25.0)), vec![pod]].concat();
+        let missed = second(missed.0)..second(missed.1);
+        series.iter_mut().for_each(|series| series.samples.retain(|sample| !missed.contains(&sample.0)));
+        series
+    };
+    for (first, other) in [(0.03, 0.005), (0.005, 0.03)] {
+        for missed in [(0.0, 0.0), (1.0, 1.2), (1.9, 2.6)] {
+            let url = Store::new([replica("a", first, (0.0, 0.0)), replica("b", other, missed)].concat()).serve();
+            let report = report(&url, DAY, &["--by", "workload", "--selector", "name=pod"]);
+            assert_eq!(rows(&report, "name"), "pod=0.01", "{first} {missed:?}");
+        }
+    }
+}
+
+#[test]
+fn an_impossible_jump_is_named_and_not_billed() {
+    /// What a counter shows, from the hour and its true value.
+    type Fault = fn(f64, f64) -> f64;
+    let dip: Fault = |hour, value| if hour == 8.0 { value - 13_000.0 } else { value };
+    let back: Fault = |hour, value| if hour > 2.0 && hour < 14.0 { 360_000.0 * (hour - 2.0) } else { value };
+    let swap: Fault = |hour, value| if hour < 14.0 { value } else { 2.0 * value };
+    let day = 2.0 * 8_640_000.0;
+    for (fault, joules, at) in
+        [(dip, day + 2_000.0, "08:00"), (back, day - 24_000.0, "14:00"), (swap, day - 24_000.0 + 7_200_000.0, "14:00")]
+    {
+        let mut series = [("a", -500.0), ("b", -1.0)]
+            .map(|(name, born)| tenant(&format!("instance=n tenant={name}"), 0.1, born, AROUND));
+        for (time, value) in series.iter_mut().flat_map(|series| &mut series.samples) {
+            *value = fault((*time - START) as f64 / 3600.0, *value);
+        }
+        let url = Store::new(series.to_vec()).serve();
+        let (report, at) = (report(&url, DAY, &[]), format!("2025-03-01T{at}:00+00:00"));
+        let billed = report["total"]["kwh"].as_f64().unwrap() * 3.6e6;
+        assert!((billed - joules).abs() < 1.0, "{billed} for {joules}");
+        assert_eq!(report["coverage"]["nodes"][0]["jumps"], serde_json::json!([at]));
+        assert!(
+            run(&url, DAY, &[]).stdout.contains(&format!("n: not billed: an impossible jump of its totals at {at}"))
+        );
+    }
+}
+
+/// A tenant at 1 kW since hour 1, with its start time.
+fn started_at_one(labels: &str, seen: (f64, f64)) -> [Series; 2] {
+    let mut start = counter("tenant_start_time_seconds", &format!("kind=kubernetes {labels}"), 0.0, 0.0, seen);
+    start.samples.iter_mut().for_each(|sample| sample.1 = second(1.0) as f64);
+    [start, tenant(labels, 1.0, 1.0, seen)]
+}
+
+#[test]
+fn energy_from_before_the_first_scrape_is_billed_once_wherever_the_period_is_cut() {
+    let url = Store::new(started_at_one("node=n tenant=a", (4.0, 25.0)).to_vec()).serve();
+    for (period, expected) in [(DAY, "a=23"), ((2.0, 24.0), "a=23"), ((2.0, 5.0), "a=4"), ((5.0, 24.0), "a=19")] {
+        assert_eq!(rows(&report(&url, period, &[]), "tenant"), expected);
+    }
+    let renamed = [started_at_one("node=x tenant=a", (4.0, 6.0)), started_at_one("node=y tenant=a", (9.0, 25.0))];
+    let url = Store::new(renamed.concat()).serve();
+    for (period, expected) in [(DAY, "a=20"), ((0.0, 8.0), "a=5"), ((8.0, 24.0), "a=15")] {
+        assert_eq!(rows(&report(&url, period, &[]), "tenant"), expected);
+    }
+}
+
+#[test]
 fn a_node_whose_instance_changes_stays_one_node() {
     for (old, new, name) in [("instance=x", "instance=y", "y"), ("instance=x node=n", "instance=y node=n", "n")] {
         for arrival in [9.9, 10.5] {
@@ -148,11 +216,8 @@ fn a_node_whose_instance_changes_stays_one_node() {
 
 #[test]
 fn start_times_join_two_addresses_across_a_long_silence() {
-    let pieces = [("instance=x tenant=a", (3.0, 5.0)), ("instance=y tenant=a", (15.0, 25.0))].map(|(labels, seen)| {
-        let mut start = counter("tenant_start_time_seconds", &format!("kind=kubernetes {labels}"), 0.0, 0.0, seen);
-        start.samples.iter_mut().for_each(|sample| sample.1 = second(1.0) as f64);
-        [start, tenant(labels, 1.0, 1.0, seen)]
-    });
+    let pieces = [("instance=x tenant=a", (3.0, 5.0)), ("instance=y tenant=a", (15.0, 25.0))]
+        .map(|(labels, seen)| started_at_one(labels, seen));
     assert_eq!(rows(&report(&Store::new(pieces.concat()).serve(), DAY, &["--by", "node"]), "node"), "y=23");
 }
 
@@ -201,7 +266,7 @@ fn with_workloads() -> String {
             "instance=n kind=kubernetes tenant=b name=job id=2",
             4.0,
             3.0,
-            (3.5, 5.0),
+            (3.1, 5.0),
         ),
         on("tenant_idle_share_joules_total", "tenant=a", 0.5),
         on("tenant_idle_share_joules_total", "tenant=b", 0.25),
