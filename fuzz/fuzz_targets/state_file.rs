@@ -66,7 +66,7 @@ fn tick(books: &mut Books, milliseconds: u64) {
     // An account that expired would take its total with it.
     let settings = &Accounting { tenant_retention: Duration::MAX, ..Accounting::default() };
     books.tick(
-        &Tick { elapsed: SECOND, wall_clock: SECOND, loads: &loads, readings: &readings, settings },
+        &Tick { elapsed: SECOND, wall_clock: SECOND, loads: &loads, readings: &readings, served: [true; 2], settings },
         &mut Everyone,
     );
 }

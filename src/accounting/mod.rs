@@ -33,6 +33,9 @@ use crate::topology::{Cpu, CpuId, Topology};
 /// A tick's cgroups are read at most this long after its time was taken.
 const READING_DELAY: Duration = Duration::from_secs(2);
 
+/// A domain's series go when no socket has given energy for both this many ticks and this long.
+const SILENCE: (u32, Duration) = (5, Duration::from_secs(10));
+
 /// What the meters saw in one tick.
 #[derive(Clone, Copy, Debug)]
 pub struct Measured<'a> {
@@ -106,7 +109,8 @@ pub struct Accountant {
     excluded: BTreeSet<CpuId>,
     lent: BTreeSet<CpuId>,
     readings: Vec<Reading>,
-    metered: [bool; DOMAINS.len()],
+    /// For each domain that is being measured, the ticks and the time since its last reading.
+    silence: [Option<(u32, Duration)>; DOMAINS.len()],
     has_aperf: bool,
     /// C-states may have APERF read although the user has turned `frequency` off.
     frequency_is_off: bool,
@@ -132,7 +136,7 @@ impl Accountant {
             excluded: machine.excluded.clone(),
             lent: BTreeSet::new(),
             readings: Vec::new(),
-            metered: Default::default(),
+            silence: Default::default(),
             has_aperf: false,
             frequency_is_off: false,
             warned: Warned::default(),
@@ -188,7 +192,7 @@ impl Accountant {
         let view = View {
             books: &self.state.books,
             settings: &self.settings,
-            metered: self.metered,
+            metered: self.served(),
             method: self.tree.as_ref().map(|_| method),
             store: self.store.as_ref().map(|store| [store.healthy, store.set_aside]),
         };
@@ -207,6 +211,8 @@ impl Accountant {
     fn account(&mut self, measured: &Measured<'_>) {
         let elapsed = measured.now.saturating_sub(self.state.now);
         self.gather_readings(measured);
+        self.note_silence(elapsed);
+        let served = self.served();
         self.plan_counters(measured.topology);
         let activity = if self.frequency_is_off { &[] } else { measured.cpus };
         let State { books, busy_ticks, .. } = &mut self.state;
@@ -228,7 +234,7 @@ impl Accountant {
         let (cgroups, settings) = (self.tree.as_ref().map(Tree::cgroups), &self.settings);
         let (wall_clock, loads, readings) = (measured.wall_clock, &self.loads.cpus, &self.readings);
         let mut names = Lookup::new(&*self.host, cgroups, &settings.slurm_jobs_dir, &mut self.warned);
-        books.tick(&Tick { elapsed, wall_clock, loads, readings, settings }, &mut names);
+        books.tick(&Tick { elapsed, wall_clock, loads, readings, served, settings }, &mut names);
         (self.state.now, self.state.wall_clock, self.state.tracking) = (measured.now, wall_clock, self.tree.is_some());
         measured.meters.clone_into(&mut self.state.meters);
     }
@@ -251,14 +257,28 @@ impl Accountant {
                 seconds: parts.clone().map(|part| part.seconds).sum::<f64>() / dies as f64,
                 ordinary: parts.clone().count() == dies && parts.clone().all(|part| !part.recovered),
             });
-            self.metered[domain] = true;
         }
         for meter in measured.meters {
             if let Some(domain) = index_of(meter.domain) {
                 self.state.books.expect(meter.socket, domain);
-                self.metered[domain] = true;
             }
         }
+    }
+
+    fn note_silence(&mut self, elapsed: Duration) {
+        for (domain, silence) in self.silence.iter_mut().enumerate() {
+            *silence = if self.readings.iter().any(|reading| reading.domain == domain) {
+                Some((0, Duration::ZERO))
+            } else {
+                let longer = silence.map(|(ticks, time)| (ticks + 1, time + elapsed));
+                longer.filter(|&(ticks, time)| ticks < SILENCE.0 || time < SILENCE.1)
+            };
+        }
+    }
+
+    /// The domains whose energy has series. A total that merely stood still would pass for a measured zero.
+    fn served(&self) -> [bool; DOMAINS.len()] {
+        self.silence.map(|silence| self.settings.enabled && silence.is_some())
     }
 
     fn plan_counters(&mut self, topology: &Topology) {

@@ -82,7 +82,7 @@ const METHODS: [(Method, &str); 3] = [
 pub struct View<'a> {
     pub books: &'a Books,
     pub settings: &'a Accounting,
-    /// The domains that have a meter.
+    /// The domains that are being measured.
     pub metered: [bool; DOMAINS.len()],
     /// `None` without cgroups.
     pub method: Option<Method>,

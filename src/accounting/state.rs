@@ -17,6 +17,9 @@ use crate::attribution::{Books, MAX_STORED};
 use crate::hw::Host;
 
 const FILE: &str = "totals";
+/// A second name for the last file that was synced, and the name that it has until then.
+const SYNCED: &str = "totals.synced";
+const SYNCING: &str = "totals.syncing";
 const MAGIC: &str = "corescope totals ";
 
 /// Any change to a type within [`State`] needs a new version, and a reader for the old one.
@@ -49,9 +52,14 @@ impl State {
             let (boot_id, busy_ticks) = (boot_id.clone(), BusyTicks::new());
             Self { boot_id, closed: false, now, wall_clock, meters, tracking: false, busy_ticks, books }
         };
-        let found = store.and_then(|store| store.load(wall_clock).map(|stored| (store, stored)));
-        let Some((store, stored)) = found else {
+        let Some(store) = store else {
             return (starting(Vec::new(), Books::new(wall_clock)), Restored::default());
+        };
+        let Some(stored) = store.load(wall_clock) else {
+            // A power cut can leave a file that was not synced empty.
+            let synced = store.set_aside.then(|| store.load_synced()).flatten();
+            let books = synced.map_or_else(|| Books::new(wall_clock), |synced| synced.books.emptied(wall_clock));
+            return (starting(Vec::new(), books), Restored::default());
         };
         let same_boot = boot_id.is_some() && stored.boot_id == boot_id && stored.now <= now;
         let complete = same_boot || stored.closed;
@@ -147,9 +155,8 @@ impl Store {
 
     /// The stored state. A file that cannot be used is kept under another name.
     pub fn load(&mut self, wall_clock: Duration) -> Option<State> {
-        let mut bytes = Vec::new();
-        let cause = match File::open(&self.path).and_then(|file| file.take(SIZE_LIMIT).read_to_end(&mut bytes)) {
-            Ok(_) => match decode(&bytes) {
+        let cause = match read(&self.path) {
+            Ok(bytes) => match decode(&bytes) {
                 Ok(state) => return Some(state),
                 Err(unusable) => unusable.to_string(),
             },
@@ -167,6 +174,11 @@ impl Store {
         None
     }
 
+    /// The state when it was last synced. Its totals may be behind.
+    fn load_synced(&self) -> Option<State> {
+        decode(&read(&self.directory.join(SYNCED)).ok()?).ok()
+    }
+
     /// Replaces the file, and once a minute has it synced on another thread.
     pub fn save(&mut self, state: &State) {
         let Some(file) = self.write(state, false) else { return };
@@ -177,16 +189,26 @@ impl Store {
             tracing::warn!("cannot sync {}: {error}", self.path.display());
         }
         self.synced_at = state.now;
+        self.link();
         let directory = self.directory.clone();
-        let sync = move || file.sync_all().and_then(|()| File::open(directory)?.sync_all());
+        let sync = move || file.sync_all().and_then(|()| keep_synced(&directory));
         self.syncing = thread::Builder::new().name("sync".into()).spawn(sync).ok();
     }
 
     /// Replaces the file and waits for the disk. False if an older state may be left there.
     pub fn save_durably(&mut self, state: &State) -> bool {
         self.synced_at = state.now;
+        let _ = self.syncing.take().map(JoinHandle::join);
         let replaced = self.write(state, true).is_some() || !self.path.exists();
-        replaced && File::open(&self.directory).and_then(|directory| directory.sync_all()).is_ok()
+        self.link();
+        replaced && keep_synced(&self.directory).is_ok()
+    }
+
+    /// Keeps the file past the next tick. Only the floors depend on that, so a failure is let pass.
+    fn link(&self) {
+        let link = self.directory.join(SYNCING);
+        let _ = fs::remove_file(&link);
+        let _ = fs::hard_link(&self.path, link);
     }
 
     fn write(&mut self, state: &State, sync: bool) -> Option<File> {
@@ -218,6 +240,18 @@ impl Store {
         fs::rename(&self.temporary, &self.path)?;
         Ok(file)
     }
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(SIZE_LIMIT).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Marks the linked file as synced, and syncs the directory.
+fn keep_synced(directory: &Path) -> io::Result<()> {
+    let _ = fs::rename(directory.join(SYNCING), directory.join(SYNCED));
+    File::open(directory)?.sync_all()
 }
 
 #[cfg(test)]

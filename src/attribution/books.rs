@@ -30,6 +30,8 @@ pub struct Tick<'a> {
     pub loads: &'a [CpuLoad],
     /// At most one for each socket and domain.
     pub readings: &'a [Reading],
+    /// The domains whose totals can be seen after this tick.
+    pub served: [bool; DOMAINS.len()],
     pub settings: &'a Accounting,
 }
 
@@ -162,7 +164,7 @@ impl Books {
             self.share(reading, tick.settings);
         }
         self.find_accounts(tick, directory);
-        self.workloads.retain(|_, workload| workload.post(&mut self.ledger, tick.elapsed));
+        self.workloads.retain(|_, workload| workload.post(&mut self.ledger, tick.elapsed, tick.served));
         self.ledger.expire(tick.elapsed, tick.settings.workload_retention, tick.settings.tenant_retention);
     }
 
@@ -207,10 +209,12 @@ impl Books {
         let (socket, domain) = (self.index_of(reading.socket), reading.domain);
         let split = self.meters[socket][domain].split(reading, configured_floor(settings, domain));
         let claimed: f64 = self.workloads.values().map(|workload| workload.claims[socket][domain]).sum();
-        let work = split.work.max(claimed);
+        // With accounting off the socket's work is not known, and a leftover claim would take all the energy.
+        let work = if settings.enabled { split.work.max(claimed) } else { f64::INFINITY };
         // Cgroups are read a varying moment after the meters. What is claimed too early is owed by the next reading,
         // or else the jitter would leak from a fully claimed socket to `unattributed`.
-        let early = if claimed > split.work { (1.0 - split.work / claimed).min(MOST_CARRIED) } else { 0.0 };
+        let is_early = split.work > 0.0 && claimed > split.work;
+        let early = if is_early { (1.0 - split.work / claimed).min(MOST_CARRIED) } else { 0.0 };
         let (mut unowned, mut unreserved) = (split.dynamic, split.idle);
         for workload in self.workloads.values_mut() {
             let claim = workload.claims[socket][domain];

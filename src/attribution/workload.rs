@@ -155,12 +155,18 @@ impl Workload {
     }
 
     /// Posts what is due, unless that waits for a name. False once nothing more can come.
-    pub(super) fn post(&mut self, ledger: &mut Ledger, elapsed: Duration) -> bool {
+    pub(super) fn post(&mut self, ledger: &mut Ledger, elapsed: Duration, served: [bool; DOMAINS.len()]) -> bool {
         if let Some(waited) = &mut self.waited {
             *waited += elapsed;
             return true;
         }
-        ledger.post(self.payee, std::mem::take(&mut self.due));
-        self.live || self.claims.as_flattened().iter().any(|&claim| claim > 0.0)
+        let mut posted = std::mem::take(&mut self.due);
+        // Energy that is not being served stays due, or its account could expire before anybody had seen it.
+        for domain in (0..DOMAINS.len()).filter(|&domain| !served[domain]) {
+            self.due.microjoules[domain] = std::mem::take(&mut posted.microjoules[domain]);
+            self.due.idle_share_microjoules[domain] = std::mem::take(&mut posted.idle_share_microjoules[domain]);
+        }
+        ledger.post(self.payee, posted);
+        self.live || self.due != Totals::default() || self.claims.as_flattened().iter().any(|&claim| claim > 0.0)
     }
 }

@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bed import Agent, binary, check, near, run, vnode, wait_until
+from bed import Agent, binary, check, near, outrank_other_jobs, run, vnode, wait_until
 
 SLURM = Path(__file__).resolve().parents[2] / "deploy/slurm"
 POD = f"/kubepods/burstable/pod{1:032x}/{2:064x}"
@@ -70,6 +70,7 @@ def slurm_scripts() -> None:
     print("the prolog names a job and lends its counters, and the epilog takes them back")
 
 
+outrank_other_jobs()
 shares("weighted_cpu_time", "icelake", "v1", "", False, 0.05)
 shares("cgroup_cycles", "icelake", "v1", "cgroup_counters = true", True, 0.05)
 shares("cgroup_cycles", "alderlake", "v2", "cgroup_counters = true", True, 0.05)

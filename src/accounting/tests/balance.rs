@@ -102,6 +102,41 @@ fn apply(step: Step, node: &mut Node, observer: &mut Observer) {
     }
 }
 
+#[test]
+fn energy_that_gets_its_owner_while_there_are_no_series_is_served_later() {
+    let restart = Step::Restart { orderly: true, reboot: false, down: 30 };
+    for (hiding, name_wait, ticks) in [(Step::Enable(false), 2, 3), (Step::Meters([false; 2]), 15, 20), (restart, 2, 0)]
+    {
+        let mut node = Node::new(|settings| {
+            [settings.workload_retention, settings.tenant_retention, settings.name_wait] =
+                [0, 0, name_wait].map(Duration::from_secs);
+        });
+        // The job waits for a prolog's file that never comes.
+        node.world().jobs = Some(BTreeMap::new());
+        let mut observer = Observer::default();
+        let run = Step::Run { cgroup: 2, cpu: 0, seconds: 1.0, pinned: false };
+        let beginning = vec![run, Step::Tick, Step::Remove(2), Step::Tick, hiding.clone()];
+        let ending = vec![Step::Enable(true), Step::Meters([true; 2]), Step::Tick];
+        let steps = [beginning, vec![Step::Tick; ticks], ending].concat();
+        steps.into_iter().for_each(|step| apply(step, &mut node, &mut observer));
+        assert_eq!(node.tenant("2"), Some(1.0), "{hiding:?}");
+    }
+}
+
+#[test]
+fn a_carried_claim_takes_nothing_while_accounting_is_off() {
+    let mut node = Node::new(|settings| settings.idle_watts = Some(5.0));
+    node.has_aperf = false;
+    // `/proc/stat` rounds this down, so a little is claimed early.
+    node.run("a.service", 0, 0.504);
+    node.tick();
+    let before = node.tenant("unattributed").unwrap();
+    for step in [Step::Enable(false), Step::Tick, Step::Enable(true), Step::Tick] {
+        apply(step, &mut node, &mut Observer::default());
+    }
+    assert!((node.tenant("unattributed").unwrap() - before - 20.0).abs() < 1e-5);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), cases: 64, ..ProptestConfig::default() })]
 

@@ -115,3 +115,43 @@ fn a_file_of_version_1_is_resumed() {
     assert_eq!([node.tenant("shop"), node.tenant("bo"), node.tenant("ada")], [Some(2.0), Some(1.0), Some(1.0)]);
     assert_eq!(node.snapshot.value("pending_energy_joules", &[]), Some(0.5));
 }
+
+#[test]
+fn the_floors_outlive_a_file_that_a_power_cut_left_empty() {
+    let mut node = used_node();
+    node.stop();
+    node.start();
+    node.tick();
+    node.reboot();
+    fs::write(node.state_dir.path().join("totals"), "").unwrap();
+    assert_eq!(node.start(), Restored::default());
+    node.run("a.service", 0, 1.0);
+    node.tick();
+    assert_eq!((node.tenant("shop"), node.joules("a.service")), (None, vec![1.0]));
+}
+
+#[test]
+fn stored_energy_has_no_series_until_a_meter_answers() {
+    let mut node = used_node();
+    node.answering = [false; 2];
+    node.start();
+    node.run("new.service", 0, 1.0);
+    node.tick();
+    assert_eq!((node.tenant("shop"), node.tenant("idle"), node.joules("new.service")), (None, None, vec![]));
+    assert_eq!(node.workloads("workload_cpu_seconds_total", "new.service"), [1.0]);
+    node.answering = [true; 2];
+    node.tick();
+    assert_eq!((node.tenant("shop"), node.joules("new.service")), (Some(2.0), vec![1.0]));
+}
+
+#[test]
+fn energy_series_go_while_every_meter_is_silent() {
+    let mut node = used_node();
+    let (none, one) = ([false; 2], [true, false]);
+    for (answering, ticks, joules) in [(one, 20, Some(2.0)), (none, 9, Some(2.0)), (none, 1, None), (one, 1, Some(2.0))]
+    {
+        node.answering = answering;
+        (0..ticks).for_each(|_| node.tick());
+        assert_eq!(node.tenant("shop"), joules);
+    }
+}
