@@ -33,7 +33,7 @@ scrape readyz >/dev/null || fail "it told systemd that it was ready too early"
 await "scrape metrics | grep -q '^corescope_thread_tsc_cycles_total.* [1-9]'"
 echo "ok: it is ready when it says so, and reads perf at level $(cat /proc/sys/kernel/perf_event_paranoid)"
 
-ls -l /proc/[0-9]*/fd 2>/dev/null | grep -q /dev/cpu/0/msr || fail "the MSR device is not open"
+grep -q 'msr: even the TSC reads zero' /log || fail "the MSR device, which is hollow here, was not read"
 grep -q '^Uid:.65534' /proc/[0-9]*/status 2>/dev/null || fail "the server is still root"
 grep 'confinement lacks' /log && fail "the unit forbids a step of the agent's own confinement"
 echo "ok: the unit lets it open the MSR devices and confine itself"
