@@ -94,7 +94,7 @@ def measure(machine: str, perf: bool, floor: str) -> None:
     print(f"  tick             {tick * 1e3:6.2f} ms, {tick / bare:.2f} times the floor's {bare * 1e3:.2f} ms")
     ours_each, theirs_each = scrape / ours * 1e6, peer_scrape / theirs * 1e6
     print(f"  scraped series   {ours_each:6.2f} µs, {theirs_each / ours_each:.0f} times less than {theirs_each:.1f} µs")
-    print(f"  tick and scrape  {both * 1e3:6.2f} ms, {both / peer_scrape:.2f} of a scrape of {peer_scrape * 1e3:.1f} ms")
+    print(f"  tick and scrape  {both * 1e3:6.2f} ms, {both / peer_scrape:.2f} of {peer_scrape * 1e3:.1f} ms")
     print(f"  memory           {memory:6.1f} MB, {memory / peer_memory:.2f} of {peer_memory:.1f} MB", flush=True)
 
 

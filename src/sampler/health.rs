@@ -186,7 +186,13 @@ impl Subject<'_> {
         routes.find_map(|route| {
             let file = if let Access::File(path) = &route.access { Some(&**path) } else { None };
             let fault = route.fault.or((route.proven && !meter.live).then_some(Fault::Hangs))?;
-            Some(fault.explain(&*self.machine.host, file))
+            let Diagnosis { cause, remedy } = fault.explain(&*self.machine.host, file);
+            // A source is also tried for a meter that a better one lacks, so its reason has to say which that was.
+            let names_meter = source.is_some() && matches!(fault, Fault::ReadsZero | Fault::StandsStill);
+            Some(Diagnosis {
+                cause: if names_meter { format!("{}: {cause}", meter.measure.name()) } else { cause },
+                remedy,
+            })
         })
     }
 
