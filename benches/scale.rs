@@ -2,13 +2,14 @@
 
 use std::alloc::System;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use corescope::config::Config;
 use corescope::exposition::{self, Format, Signals};
 use corescope::groups;
 use corescope::sampler::Sampler;
 use corescope::simulation::{Interfaces, Model, Simulation, Spec};
+use nix::time::{ClockId, clock_gettime};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
 #[global_allocator]
@@ -24,12 +25,13 @@ fn start(simulation: &Simulation, config: Config) -> Sampler {
     Sampler::start_inline(config, machine, groups)
 }
 
-/// The least of many runs, which other load on the machine disturbs least.
+/// The least CPU time of many runs, which other load on the machine disturbs least.
 fn least_seconds(mut work: impl FnMut()) -> f64 {
+    let cpu_time = || Duration::from(clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).expect("Linux has it"));
     let time = |_| {
-        let began = Instant::now();
+        let began = cpu_time();
         work();
-        began.elapsed().as_secs_f64()
+        (cpu_time() - began).as_secs_f64()
     };
     (0..50).map(time).fold(f64::INFINITY, f64::min)
 }

@@ -120,7 +120,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for (case, load, may_move) in [
         ("every register read from afar", 0.3, false),
         ("lightly loaded cores, read on the spot", 0.3, true),
-        ("idle cores", 0.0, true),
+        ("idle cores", 0.005, true),
     ] {
         let spec =
             Spec { load: Load::Steady(load), clock: Clock::Real, ..Spec::small(Model::IceLake, Interfaces::MSR) };

@@ -18,13 +18,26 @@ use nix::unistd::{ForkResult, Pid, fork};
 /// The kernel's default for `fs.nr_open`.
 const MOST_DESCRIPTORS: u64 = 1 << 20;
 
+/// Whoever started this process may have left SIGCHLD ignored, and then no child's end would be told.
+pub fn hear_children() -> io::Result<()> {
+    // SAFETY: the default action is no handler.
+    Ok(unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }.map(drop)?)
+}
+
+/// Whether this process was started with SIGHUP ignored, as by `nohup`.
+pub fn ignores_hangups() -> bool {
+    // SAFETY: all zeros are a valid action, and with no new action the call only fills in the old one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
 /// Runs `child` in a new process, which `ps` shows as `name`. It has standard error and `kept`, and no other descriptor.
 ///
 /// The caller must have one thread, and `child` must use no descriptor that is not in `kept`.
 pub fn spawn(name: &CStr, mut kept: Vec<RawFd>, child: impl FnOnce() -> io::Result<()>) -> io::Result<Pid> {
-    // Whoever started the agent may have left this ignored, and then no child's end would be told.
-    // SAFETY: the default action is no handler.
-    unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+    hear_children()?;
     // SAFETY: with one thread, the child inherits no lock that is held.
     if let ForkResult::Parent { child } = unsafe { fork() }? {
         return Ok(child);

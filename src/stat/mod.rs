@@ -17,11 +17,15 @@ use crate::config::Config;
 use crate::groups::Selection;
 use crate::machine::Machine;
 use crate::sampler::Sampler;
+use crate::sandbox::process;
 use crate::supervisor::{Signals, Timer};
 use crate::topology::Level;
 
 /// Gauges over this window cover the whole of any run.
 const WHOLE_RUN: Duration = Duration::from_hours(24 * 365 * 100);
+
+/// While a command runs, so that even a short one sees every group on every CPU.
+const LONGEST_TURN: Duration = Duration::from_millis(50);
 
 /// A sampler that runs in this process.
 pub struct Session {
@@ -43,8 +47,13 @@ impl Session {
             ..config
         };
         config.accounting.enabled = false;
+        if once {
+            config.interval = config.interval.min(LONGEST_TURN);
+        }
         // Before any register is written or thread started, so that no signal can end the process unprepared.
-        let signals = Signals::catch()?;
+        process::hear_children()?;
+        let hangup = (!process::ignores_hangups()).then_some(Signal::SIGHUP);
+        let signals = Signals::catch_with(hangup.into_iter().chain([Signal::SIGQUIT]))?;
         let (reader, interval) = (Reader::new(&machine, &groups), config.interval);
         let sampler = Sampler::start(config, machine, groups);
         Ok(Self { signals, sampler, timer: Timer::after(interval, Instant::now()), reader })
@@ -71,7 +80,7 @@ impl Session {
         loop {
             match self.wait()? {
                 // The terminal sends Ctrl-C to the child too, and a second one might cut its cleaning up short.
-                Some(Signal::SIGINT | Signal::SIGCHLD) => {}
+                Some(Signal::SIGINT | Signal::SIGQUIT | Signal::SIGCHLD) => {}
                 Some(signal) => child.signal(signal),
                 None => _ = self.sampler.tick(),
             }

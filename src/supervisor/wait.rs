@@ -15,7 +15,12 @@ pub struct Signals(SignalFd);
 impl Signals {
     /// Blocks them in this thread, and so in every thread and process that it starts.
     pub fn catch() -> io::Result<Self> {
-        let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGCHLD]);
+        Self::catch_with([Signal::SIGHUP])
+    }
+
+    /// The same for SIGTERM, SIGINT, SIGCHLD and `others`.
+    pub fn catch_with(others: impl IntoIterator<Item = Signal>) -> io::Result<Self> {
+        let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGCHLD].into_iter().chain(others));
         signals.thread_block()?;
         Ok(Self(SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?))
     }

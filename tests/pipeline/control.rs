@@ -90,3 +90,14 @@ fn a_sockets_energy_is_not_set_against_a_part_of_its_instructions() {
     Hold::place(state.path(), "job", Some(&[CpuId(0)].into())).unwrap();
     assert_eq!(sockets_after_a_while(&mut rig), ["1"]);
 }
+
+#[test]
+fn totals_cover_the_time_before_an_events_first_turn() {
+    for spec in each_machine() {
+        let mut rig = Rig::new(spec, ROTATING);
+        rig.run(12);
+        let early = rig.sum("socket_events_total");
+        rig.run(12);
+        assert_close(rig.sum("socket_events_total"), 2.0 * early, 1e-3, "the events of twice the time");
+    }
+}

@@ -321,3 +321,13 @@ fn events_go_on_rising_when_only_aperf_fails() {
     rig.run(1);
     assert!(branches(&rig) > before);
 }
+
+#[test]
+fn a_group_that_gets_no_counter_has_no_running_time() {
+    let machine = Simulation::new(steady(Model::IceLake, Interfaces::MSR));
+    (0..8).for_each(|counter| machine.inject(Fault::TakeCounter(OTHER, counter)));
+    let mut rig = Rig::on(&machine, config(""));
+    rig.run(5);
+    let running = |group| rig.value("thread_group_running_seconds_total", &[("cpu", "2"), ("group", group)]);
+    assert_eq!(["ipc", "branch"].map(running), [5.0, 0.0]);
+}

@@ -141,7 +141,7 @@ impl Program {
 
     fn terms_of(&self, sums: impl Iterator<Item = usize>) -> Vec<usize> {
         let terms: BTreeSet<_> = sums.flat_map(|sum| &self.sums[sum].terms).map(|&(_, term)| term).collect();
-        terms.into_iter().filter(|term| !self.plan.unplaced.contains(term)).collect()
+        terms.into_iter().collect()
     }
 
     fn add_feed(&mut self, inputs: Vec<(Column, usize)>, absentees: Option<Column>) {

@@ -50,6 +50,8 @@ struct SumState {
     /// A difference of estimates can be negative for a tick. Later increments make up for that.
     debt: f64,
     was_estimated: bool,
+    /// Until its first estimate, the cycles or else the seconds that have passed.
+    waited: Option<f64>,
 }
 
 pub struct Tally {
@@ -72,7 +74,7 @@ impl Tally {
             by_cycles: Estimator::new(terms.len(), sets),
             by_time: terms.iter().any(is_whole_core).then(|| Box::new(Estimator::new(terms.len(), sets))),
             terms: vec![TermState { unseen: u32::MAX, seconds: 0.0, covered: 0.0 }; terms.len()],
-            sums: vec![SumState::default(); program.sums.len()],
+            sums: vec![SumState { waited: Some(0.0), ..SumState::default() }; program.sums.len()],
             credited: vec![0.0; program.groups.len()],
             window: Window::new(window_seconds, program.window_width),
             program,
@@ -120,7 +122,7 @@ impl Tally {
         self.estimate(elapsed, scratch);
         let program = Arc::clone(&self.program);
         for (index, sum) in program.sums.iter().enumerate() {
-            self.add_sum(index, sum, seat, &scratch.estimates, table);
+            self.add_sum(index, sum, elapsed, seat, &scratch.estimates, table);
         }
         for (credited, (column, terms)) in self.credited.iter_mut().zip(&program.groups) {
             // A group has counted for as long as its least counted event.
@@ -181,18 +183,34 @@ impl Tally {
         if is_whole_core(&self.program.plan.terms[term]) { weight / seat.siblings as f64 } else { weight }
     }
 
-    fn add_sum(&mut self, index: usize, sum: &Sum, seat: &Seat, estimates: &[Option<Estimate>], table: &mut Table) {
+    fn add_sum(
+        &mut self,
+        index: usize,
+        sum: &Sum,
+        elapsed: Elapsed,
+        seat: &Seat,
+        estimates: &[Option<Estimate>],
+        table: &mut Table,
+    ) {
         let Some([events, uncertainty]) = sum.columns else { return };
         let (mut gained, mut lost, mut uncertain) = (0.0, 0.0, 0.0);
+        let exposure = elapsed.cycles.filter(|_| !sum.whole_core).unwrap_or(elapsed.seconds);
         for term in &sum.terms {
-            let (Some(estimate), weight) = (estimates[term.1], self.weight(term, seat)) else { return };
+            let (Some(estimate), weight) = (estimates[term.1], self.weight(term, seat)) else {
+                self.sums[index].waited = self.sums[index].waited.map(|waited| waited + exposure);
+                return;
+            };
             *(if weight < 0.0 { &mut lost } else { &mut gained }) += weight.abs() * estimate.count;
             uncertain += weight.abs() * estimate.uncertainty;
         }
         let (state, places) = (&mut self.sums[index], places(seat, sum.whole_core));
         let net = gained - lost - state.debt;
         state.debt = (-net).clamp(0.0, lost);
-        table.add(events, &places, net.max(0.0));
+        // The time before the first turn is estimated too, once there is a rate to go by.
+        let earlier =
+            state.waited.take().filter(|_| exposure > 0.0).map_or(0.0, |waited| net.max(0.0) * waited / exposure);
+        uncertain += earlier;
+        table.add(events, &places, net.max(0.0) + earlier);
         if uncertain > 0.0 {
             state.was_estimated = true;
             table.add(uncertainty, &places, uncertain);
@@ -223,11 +241,8 @@ impl Tally {
                 table.add(column, &places(seat, sum.whole_core), 0.0);
             }
         }
-        for (column, terms) in &self.program.groups {
-            if terms.iter().any(|&term| self.is_live(term)) {
-                table.add(*column, &seat.places, 0.0);
-            }
-        }
+        // A group that gets no counter has truly not run.
+        self.program.groups.iter().for_each(|&(column, _)| table.add(column, &seat.places, 0.0));
         for feed in &self.program.feeds {
             let mut terms = feed.inputs.iter().flat_map(|&(_, sum)| &self.program.sums[sum].terms);
             if terms.all(|&(_, term)| self.terms[term].covered > 0.0) {
