@@ -69,3 +69,19 @@ fn the_agents_state_is_left_alone() {
     stdout(&with(&["-n1", "--state-dir", state.path().to_str().unwrap()]));
     assert_eq!(std::fs::read_dir(&state).unwrap().count(), 0);
 }
+
+#[test]
+fn ignored_signals_and_a_quit_cost_neither_the_reading_nor_the_status() {
+    let stat = [
+        env!("CARGO_BIN_EXE_corescope"),
+        "stat",
+        "--demo",
+        "--",
+        "sh",
+        "-c",
+        "kill -HUP $PPID; kill -QUIT $PPID; sleep 0.2; exit 3",
+    ];
+    let outcome = crate::harness::finish(std::process::Command::new("env").arg("--ignore-signal=CHLD,HUP").args(stat));
+    assert_eq!(outcome.status, Some(3), "{}", outcome.stderr);
+    assert!(outcome.stdout.contains("package W"), "{}", outcome.stdout);
+}
