@@ -14,7 +14,11 @@ fi
 guest_boot <(
     cat <<'SCRIPT'
 modprobe msr
-wakeups --in-guest
-[ ! -x /bin/turbostat ] || turbostat --quiet --num_iterations 1 --interval 1 || true
+wakeups --in-guest || exit 1
+[ -x /bin/turbostat ] || exit 0
+interrupts() { awk '/CAL:|RES:/ { for (i = 2; i <= NF; i++) sum += $i } END { print sum }' /proc/interrupts; }
+before=$(interrupts)
+turbostat --quiet --num_iterations 30 --interval 1 >/dev/null 2>&1 || exit 1
+echo "$(interrupts) $before $(nproc)" | awk '{ printf "%6.2f  turbostat\n", ($1 - $2) / 30 / $3 }'
 SCRIPT
 )
