@@ -8,6 +8,7 @@ use crate::hw::diagnosis::{self, Diagnosis};
 use crate::hw::pmus::Pmus;
 use crate::hw::powercap::{self, Zone};
 use crate::machine::Machine;
+use crate::platform::Vendor;
 use crate::snapshot::Signal;
 
 #[derive(Debug, PartialEq)]
@@ -75,6 +76,9 @@ impl Inventory {
                     "the kernel reads its PMU on an excluded CPU",
                     "use another source, or narrow exclude_cpus",
                 )
+            }
+            (Source::Perf, Signal::Cstate) if machine.platform.signature.vendor != Vendor::Intel => {
+                Diagnosis::plain("this processor has no residency counters")
             }
             (Source::Perf, Signal::Energy) => diagnosis::no_pmu("power", Some("rapl"), guest),
             (Source::Perf, Signal::Cstate) => diagnosis::no_pmu("cstate_core", Some("intel_cstate"), guest),
