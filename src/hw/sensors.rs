@@ -29,7 +29,7 @@ pub fn thermometers(host: &dyn Host, topology: &Topology) -> Vec<Thermometer> {
         }
     }
     // k10temp has a chip for each AMD node, and the nodes are numbered socket by socket.
-    let sockets: BTreeSet<_> = topology.cpus.iter().chain(&topology.departed).map(|cpu| cpu.socket).collect();
+    let sockets: BTreeSet<_> = topology.known().map(|cpu| cpu.socket).collect();
     if !amd.is_empty() && amd.len().is_multiple_of(sockets.len()) {
         amd.sort();
         for (chips, &socket) in amd.chunks(amd.len() / sockets.len()).zip(&sockets) {

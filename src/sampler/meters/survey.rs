@@ -51,7 +51,7 @@ pub fn survey(
     let cores = sites(&|cpu| Some(Site::core_of(cpu)));
     let packages = sites(&|cpu| Some(Site::package_of(cpu, machine)));
     // Only the first socket has the platform's meter.
-    let first_socket = machine.topology.cpus.iter().chain(&machine.topology.departed).map(|cpu| cpu.socket).min();
+    let first_socket = machine.topology.known().map(|cpu| cpu.socket).min();
     let whole = sites(&|cpu| (Some(cpu.socket) == first_socket).then_some(Site::Machine));
 
     let mut survey = Survey { machine, inventory, config, meters: Vec::new() };
