@@ -44,7 +44,7 @@ pub(super) struct TlsSection {
 #[serde(deny_unknown_fields)]
 pub(super) struct HttpSection {
     pub http2: Option<Spanned<bool>>,
-    pub headers: Option<BTreeMap<String, Option<Text>>>,
+    pub headers: Option<BTreeMap<String, Spanned<Option<String>>>>,
 }
 
 #[derive(Default, Deserialize)]

@@ -106,15 +106,15 @@ fn headers(section: HttpSection, bundle: &Bundle) -> Result<HeaderMap, InputErro
     }
     let mut headers = HeaderMap::new();
     for (name, text) in section.headers.unwrap_or_default() {
-        let Some(text) = text.filter(|text| !text.value.is_empty()) else { continue };
         let Some((name, values)) = HEADERS.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(&name)) else {
             let suggestion = input::suggestion(&name, HEADERS.map(|(name, _)| name));
             return Err(bundle.error(&text, format_args!("the header `{name}` cannot be set{suggestion}")));
         };
-        if !values.is_empty() && !values.iter().any(|value| value.eq_ignore_ascii_case(&text.value)) {
+        let Some(value) = text.value.as_deref().filter(|value| !value.is_empty()) else { continue };
+        if !values.is_empty() && !values.iter().any(|allowed| allowed.eq_ignore_ascii_case(value)) {
             return Err(bundle.error(&text, format_args!("{name} must be {}", values.join(" or "))));
         }
-        let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(text.value.trim())) else {
+        let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value.trim())) else {
             return Err(bundle.error(&text, format_args!("{name} must be one line of text")));
         };
         headers.insert(name, value);

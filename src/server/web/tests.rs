@@ -79,6 +79,7 @@ fn what_is_not_supported_is_refused_with_its_line() {
         ("  curve_preferences: [CurveP521]", "CurveP384"),
         ("http_server_config: {http2: true}", "HTTP/2"),
         ("http_server_config: {headers: {Server: x}}", "`Server` cannot be set"),
+        ("http_server_config: {headers: {Server: }}", "`Server` cannot be set"),
         ("http_server_config: {headers: {X-Frame-Options: allow}}", "deny or sameorigin"),
         ("http_server_config: {headers: {X-XSS-Protection: \"a\\nb\"}}", "one line"),
         ("basic_auth_users: {alice: }", "missing"),
