@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use ureq::http::{HeaderName, HeaderValue, StatusCode, Uri, header};
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
@@ -18,6 +20,8 @@ const RETRIES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(
 
 /// What Prometheus, Thanos, Mimir and VictoriaMetrics say of a query that is too large for them.
 const LIMIT_WORDS: [&str; 6] = ["too many", "exceed", "limit", "timed out", "timeout", "cannot select more than"];
+
+const BAD_URL: &str = "--prometheus takes a URL such as http://prometheus:9090, with any password percent-encoded";
 
 pub struct Connection {
     pub url: String,
@@ -76,8 +80,13 @@ impl Client {
         let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
         let uri = url.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
         let Some((uri, authority)) = uri.as_ref().and_then(|uri| Some((uri, uri.authority()?.as_str()))) else {
-            return Err("--prometheus takes a URL such as http://prometheus:9090".into());
+            return Err(BAD_URL.into());
         };
+        let (login, host) = authority.rsplit_once('@').map_or((None, authority), |(login, host)| (Some(login), host));
+        // One of `/?#` in a password ends the authority early, and messages would show the password as the server's name.
+        if uri.path().contains('@') || (uri.host() != Some(host) && uri.port().is_none()) {
+            return Err(BAD_URL.into());
+        }
         let scheme = uri.scheme_str().unwrap_or_default();
         let path = uri.path().trim_end_matches('/').trim_end_matches("/api/v1/query").trim_end_matches("/api/v1");
         let parameters = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
@@ -95,11 +104,16 @@ impl Client {
             .timeout_global(Some(connection.timeout))
             .user_agent(concat!("corescope/", env!("CARGO_PKG_VERSION")));
         let bearer = connection.bearer_token.iter().map(|token| format!("Authorization: Bearer {}", token.trim()));
+        let mut headers: Vec<_> =
+            bearer.chain(connection.headers.iter().cloned()).map(parse_header).collect::<Result<_, _>>()?;
+        if let Some(login) = login.filter(|_| headers.iter().all(|(name, _)| name != header::AUTHORIZATION)) {
+            headers.push(parse_header(basic_authorization(login))?);
+        }
         Ok(Self {
             agent: config.build().into(),
-            endpoint: format!("{scheme}://{authority}{path}/api/v1/query{parameters}"),
-            name: format!("{scheme}://{}{path}", authority.rsplit('@').next().unwrap_or_default()),
-            headers: bearer.chain(connection.headers.iter().cloned()).map(parse_header).collect::<Result<_, _>>()?,
+            endpoint: format!("{scheme}://{host}{path}/api/v1/query{parameters}"),
+            name: format!("{scheme}://{host}{path}"),
+            headers,
         })
     }
 
@@ -114,6 +128,7 @@ impl Client {
             let outcome = self.send(expression, time);
             let is_passing = match &outcome {
                 Ok((status, _)) => matches!(status.as_u16(), 429 | 502),
+                Err(error) if is_distrust(error) => false,
                 Err(ureq::Error::Io(error)) => error.kind() != std::io::ErrorKind::ConnectionRefused,
                 Err(_) => false,
             };
@@ -132,6 +147,8 @@ impl Client {
             // Thanos and VictoriaMetrics would otherwise leave out a store that is down.
             ("partial_response", "false"),
             ("deny_partial_response", "1"),
+            // VictoriaMetrics would otherwise move a query about the present 30 s back, which looks like a reset.
+            ("nocache", "1"),
         ]);
         for (name, value) in &self.headers {
             request = request.header(name, value);
@@ -149,6 +166,10 @@ impl Client {
             ureq::Error::Timeout(ureq::Timeout::Global) | ureq::Error::BodyExceedsLimit(_) => {
                 Error::TooLarge(format!("{name} did not answer within the limits: {error}"))
             }
+            _ if is_distrust(&error) => Error::Failed(format!(
+                "{name} is not trusted ({error}): its certificate must be for that name, must not be an authority's \
+                 own, and must come from a public authority or one in --ca-file"
+            )),
             _ => Error::Failed(format!("no answer from {name}: {error}")),
         })?;
         match serde_json::from_str::<Answer<'_>>(&body) {
@@ -205,6 +226,12 @@ impl Item<'_> {
     }
 }
 
+/// Whether the server's certificate was refused.
+fn is_distrust(error: &ureq::Error) -> bool {
+    let ureq::Error::Io(error) = error else { return false };
+    matches!(error.get_ref().and_then(|cause| cause.downcast_ref()), Some(rustls::Error::InvalidCertificate(_)))
+}
+
 fn roots(pem: &str) -> Result<RootCerts, String> {
     let certificate = |item| if let Ok(PemItem::Certificate(certificate)) = item { Some(certificate) } else { None };
     let certificates: Vec<_> = ureq::tls::parse_pem(pem.as_bytes()).filter_map(certificate).collect();
@@ -212,6 +239,13 @@ fn roots(pem: &str) -> Result<RootCerts, String> {
         return Err("--ca-file holds no certificate in PEM".into());
     }
     Ok(RootCerts::new_with_certs(&certificates))
+}
+
+/// ureq would send a URL's user and password without decoding them.
+fn basic_authorization(login: &str) -> String {
+    let (user, password) = login.split_once(':').unwrap_or((login, ""));
+    let decoded: Vec<u8> = percent_decode_str(&format!("{user}:{password}")).collect();
+    format!("Authorization: Basic {}", BASE64_STANDARD.encode(decoded))
 }
 
 fn parse_header(text: String) -> Result<(HeaderName, HeaderValue), String> {

@@ -117,6 +117,16 @@ def fetch(url: str, form: Mapping[str, object] | None = None) -> tuple[int, str]
         return 0, str(error)
 
 
+def issue(folder: Path, name: str, authority: str | None = None) -> None:
+    """Writes NAME.crt, for 127.0.0.1, and NAME.key. Without an authority, it is one."""
+    command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    command += ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.crt"]
+    command += ["-addext", f"subjectAltName=DNS:{name},IP:127.0.0.1"]
+    if authority:
+        command += ["-CA", f"{authority}.crt", "-CAkey", f"{authority}.key", "-addext", "basicConstraints=CA:FALSE"]
+    run(*command, cwd=folder)
+
+
 def vnode(machine: str, **options: Any) -> Any:
     """A fake host, as a context manager. Keywords are the options of `vnode run`."""
     if not (SHARED / "vnode").is_dir() or not Path("/dev/fuse").exists():
@@ -286,3 +296,29 @@ class Prometheus(Server):
     def wait_for(self, expression: str, seconds: float = 60) -> list[Sample]:
         """The first answer that is not empty."""
         return wait_until(expression, lambda: self.query(expression), seconds)
+
+
+class VictoriaMetrics(Server):
+    """A real single-node server."""
+
+    ready_path = "/health"
+
+    def __init__(self) -> None:
+        need("victoria-metrics")
+        super().__init__()
+        self.command = ["victoria-metrics", f"-storageDataPath={self.folder}/data", "-retentionPeriod=100y"]
+        self.command += [f"-httpListenAddr={self.address}"]
+
+    def load(self, text: str) -> None:
+        """Stores samples in the text format."""
+        _DIRECT.open(f"{self.url}/api/v1/import/prometheus", text.encode(), timeout=120).close()
+
+    def wait_for(self, series: str) -> None:
+        """Returns once queries see a recent sample of it."""
+
+        def is_seen() -> bool:
+            fetch(f"{self.url}/internal/force_flush")
+            status, body = fetch(f"{self.url}/federate", {"match[]": series})
+            return status == 200 and bool(body)
+
+        wait_until(series, is_seen)

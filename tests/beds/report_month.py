@@ -48,14 +48,34 @@ def lines(node: int) -> Iterator[str]:
                 yield f"corescope_tenant_energy_joules_total{{{labels}}} {power * (now - zero)} {now}\n"
 
 
-def main() -> None:
-    bed.need("promtool")
-    program = bed.binary()
+def check(server: str, url: str, *flags: str) -> None:
+    """Requires the known bill from a server that holds the month."""
     truth: Counter[str] = Counter()
     for node in range(NODES):
         for (_, tenant, _), power in watts(node).items():
             truth[tenant] += power * (BRIEF[1] - BRIEF[0] if tenant == "brief" else END - START)
 
+    command = [str(bed.binary()), "report", "--prometheus", url, "--json", *flags]
+    began = time.monotonic()
+    month = json.loads(bed.run(*command, "--month", "2025-03"))
+    seconds = time.monotonic() - began
+    cut = str(INCIDENT + DAY // 2 + 1)
+    halves = [json.loads(bed.run(*command, "--from", a, "--to", b)) for a, b in ((str(START), cut), (cut, str(END)))]
+
+    kwh = truth.total() / 3.6e6
+    error = bed.near("the total", month["total"]["kwh"], kwh, 1e-9)
+    bed.near("the sum of two halves", sum(half["total"]["kwh"] for half in halves), kwh, 1e-9)
+    for row in month["rows"]:
+        bed.near(row["tenant"], row["kwh"], truth[row["tenant"]] / 3.6e6, 1e-9)
+    missing = {node["node"]: node["missing_seconds"] for node in month["coverage"]["nodes"]}
+    expected = {f"n{node}:{2 if node % 10 == 2 else 1}": DAY if node % 10 == 4 else 0 for node in range(NODES)}
+    bed.check(missing == expected, f"the gaps are {missing}")
+    print(f"{server}, {NODES} nodes scraped every {STEP} s: {kwh:.3f} kWh, error {error:.1e}, in {seconds:.1f} s")
+
+
+def main() -> None:
+    bed.need("promtool")
+    bed.binary()
     prometheus = bed.Prometheus({}, ["--storage.tsdb.retention.time=100y"])
     source = prometheus.folder / "month.txt"
     with source.open("w") as file:
@@ -68,24 +88,7 @@ def main() -> None:
     source.unlink()
 
     with prometheus:
-        command = [program, "report", "--prometheus", prometheus.url, "--json"]
-        began = time.monotonic()
-        month = json.loads(bed.run(*command, "--month", "2025-03"))
-        seconds = time.monotonic() - began
-        cut = str(INCIDENT + DAY // 2 + 1)
-        halves = [
-            json.loads(bed.run(*command, "--from", a, "--to", b)) for a, b in ((str(START), cut), (cut, str(END)))
-        ]
-
-    kwh = truth.total() / 3.6e6
-    error = bed.near("the total", month["total"]["kwh"], kwh, 1e-9)
-    bed.near("the sum of two halves", sum(half["total"]["kwh"] for half in halves), kwh, 1e-9)
-    for row in month["rows"]:
-        bed.near(row["tenant"], row["kwh"], truth[row["tenant"]] / 3.6e6, 1e-9)
-    missing = {node["node"]: node["missing_seconds"] for node in month["coverage"]["nodes"]}
-    expected = {f"n{node}:{2 if node % 10 == 2 else 1}": DAY if node % 10 == 4 else 0 for node in range(NODES)}
-    bed.check(missing == expected, f"the gaps are {missing}")
-    print(f"{NODES} nodes scraped every {STEP} s: {kwh:.3f} kWh, error {error:.1e}, in {seconds:.1f} s")
+        check("Prometheus", prometheus.url)
 
 
 if __name__ == "__main__":

@@ -15,16 +15,6 @@ PASSWORD = "correct horse"
 HASH = "$2y$10$4eaPUef7JVNgFo.kh19f3.si0me5URilDuK6BYMBhfhPLfclMjsOy"
 
 
-def issue(folder, name, authority=None):
-    """Writes NAME.crt and NAME.key. Without an authority, it is one."""
-    command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-    command += ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.crt"]
-    if authority:
-        command += ["-CA", f"{authority}.crt", "-CAkey", f"{authority}.key", "-addext", "basicConstraints=CA:FALSE"]
-        command += ["-addext", f"subjectAltName=DNS:{name},IP:127.0.0.1"]
-    bed.run(*command, cwd=folder)
-
-
 class SecureAgent(bed.Agent):
     def __init__(self, keys):
         super().__init__(args=["--demo", "--web.config.file", str(keys / "web.yml")])
@@ -89,7 +79,7 @@ def check_clients(agent):
 
 def check_renewal(agent):
     keys, before = agent.keys, agent.serial()
-    issue(keys, "renewed", "ca")
+    bed.issue(keys, "renewed", "ca")
     (keys / "renewed.crt").replace(keys / "agent.crt")
     bed.wait_until("the half-renewed pair to be refused", lambda: "does not fit" in agent.log())
     bed.check(agent.serial() == before, "the old certificate did not go on")
@@ -100,9 +90,9 @@ def check_renewal(agent):
 with tempfile.TemporaryDirectory() as folder:
     keys = Path(folder)
     for name in "ca", "other-ca":
-        issue(keys, name)
+        bed.issue(keys, name)
     for name, authority in ("agent", "ca"), ("prometheus", "ca"), ("neighbour", "ca"), ("stranger", "other-ca"):
-        issue(keys, name, authority)
+        bed.issue(keys, name, authority)
     tls = {"cert_file": "agent.crt", "key_file": "agent.key", "client_ca_file": "ca.crt"}
     tls |= {"client_auth_type": "RequireAndVerifyClientCert", "client_allowed_sans": ["prometheus", "stranger"]}
     (keys / "web.yml").write_text(json.dumps({"tls_server_config": tls, "basic_auth_users": {"prometheus": HASH}}))

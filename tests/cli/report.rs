@@ -343,6 +343,25 @@ fn the_token_and_the_headers_reach_the_server_and_a_passing_fault_is_retried() {
 }
 
 #[test]
+fn a_password_in_the_url_is_decoded_and_never_shown() {
+    let store = Store::new(node("instance=n", AROUND));
+    // me:p@ss/word
+    let url = serve(move |query| match query.head.contains("Basic bWU6cEBzcy93b3Jk") {
+        true => store.answer(query),
+        false => (401, "who?".into()),
+    });
+    let with = |login: &str| url.replace("://", &format!("://{login}@"));
+    assert_eq!(report(&with("me:p%40ss%2Fword"), DAY, &[])["total"]["kwh"], 72.0);
+    // The user is the server's own address, which is where a misread URL would lead.
+    let port = url.rsplit(':').next().unwrap();
+    for password in ["hunter/2", "hunter?2", "hunter#2", &format!("{port}/hunter")] {
+        let outcome = run(&with(&format!("127.0.0.1:{password}")), DAY, &[]);
+        assert!(!outcome.stderr.contains("hunter"), "{}", outcome.stderr);
+        fails(outcome, 2, "percent-encoded");
+    }
+}
+
+#[test]
 fn a_bad_answer_is_an_error_and_never_an_empty_bill() {
     for (status, body, cause) in [
         (200, r#"{"status":"success","data":{"result":[]}}"#, "has no samples of corescope_tenant_energy_joules_total"),
