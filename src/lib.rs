@@ -6,55 +6,31 @@
 //! `docs/architecture.md` describes the layers.
 
 pub mod accounting;
-
 pub mod attribution;
-
 pub mod cli;
-
 pub mod config;
-
-pub mod doctor;
-
-pub mod delimited;
-
 pub mod events;
-
 pub mod exposition;
-
 pub mod fold;
-
 pub mod formula;
-
 pub mod groups;
-
 pub mod hw;
-
 pub mod input;
-
 pub mod machine;
-
 pub mod metrics;
-
 pub mod platform;
-
-pub mod report;
-
 pub mod sampler;
-
-pub mod sandbox;
-
 pub mod schedule;
-
 pub mod selftest;
-
-pub mod server;
-
 pub mod simulation;
-
 pub mod snapshot;
-
-pub mod stat;
-
-pub mod supervisor;
-
 pub mod topology;
+
+// Nothing outside the library uses these, and while they are private the compiler finds their dead code.
+mod delimited;
+mod doctor;
+mod report;
+mod sandbox;
+mod server;
+mod stat;
+mod supervisor;

@@ -3,7 +3,7 @@
 mod document;
 mod file;
 mod overrides;
-pub mod value;
+pub(crate) mod value;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;

@@ -82,7 +82,8 @@ pub fn resolve(file: Option<(&Path, &str)>, overrides: &Overrides, as_root: bool
             return Err(origin.error(format_args!("the window, {window}, is shorter than the interval, {interval}")));
         }
         Some(window) => config.window = window.value,
-        None => config.window = config.window.max(config.interval),
+        // The default window is as long as the longest interval.
+        None => {}
     }
 
     config.state_dir = match (&overrides.state_dir, state_dir) {

@@ -10,7 +10,7 @@ use caps::{CapSet, CapsHashSet};
 use nix::unistd::{getegid, geteuid};
 
 use crate::config::{Config, Source};
-use crate::hw::Host;
+use crate::hw::{Host, diagnosis};
 use crate::snapshot::Signal;
 
 const READ: u32 = 0o4;
@@ -28,8 +28,8 @@ impl Capabilities {
 
     /// Those of `self` that the sampler needs. `file` is the configuration's, which it reads again on a reload.
     pub fn for_sampler(&self, config: &Config, file: Option<&Path>, host: &dyn Host) -> Self {
-        let paranoid = host.read("proc/sys/kernel/perf_event_paranoid").ok().and_then(|level| level.parse().ok());
-        let mut needed = self.for_sources(config, paranoid.unwrap_or(2), geteuid().is_root());
+        let paranoid = diagnosis::perf_event_paranoid(host).unwrap_or(2);
+        let mut needed = self.for_sources(config, paranoid, geteuid().is_root());
 
         let groups = config.groups.iter().map(|group| config.groups_base.join(&group.value));
         let tables = config.event_files.iter().map(|table| table.value.clone());
