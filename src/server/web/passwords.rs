@@ -12,7 +12,7 @@ use super::Refusal;
 use super::file::{Bundle, Text};
 use crate::input::InputError;
 
-/// Different credentials that may wait for a check. One runs at a time.
+/// Different credentials that may wait for a verdict, with the one that is being checked.
 const MOST_WAITING: usize = 8;
 const MOST_REMEMBERED: usize = 256;
 
