@@ -83,7 +83,7 @@ impl Client {
             return Err(BAD_URL.into());
         };
         let (login, host) = authority.rsplit_once('@').map_or((None, authority), |(login, host)| (Some(login), host));
-        // One of `/?#` in a password ends the authority early, and messages would show the password as the server's name.
+        // One of `/?#` in a password ends the authority early, and messages would show it as the name.
         if uri.path().contains('@') || (uri.host() != Some(host) && uri.port().is_none()) {
             return Err(BAD_URL.into());
         }
