@@ -2,12 +2,8 @@
 
 use super::constraints::{self, Offcore};
 use super::{Event, Extra, Unit, field};
+use crate::platform::addresses::{MSR_OFFCORE_RSP_0, MSR_OFFCORE_RSP_1, MSR_PEBS_FRONTEND, MSR_PEBS_LD_LAT_THRESHOLD};
 use crate::platform::{CoreClass, Platform, Vendor};
-
-pub(super) const OFFCORE_RSP_0: u32 = 0x1A6;
-const OFFCORE_RSP_1: u32 = 0x1A7;
-const PEBS_LD_LAT: u32 = 0x3F6;
-pub(super) const PEBS_FRONTEND: u32 = 0x3F7;
 
 /// AMD's retired FLOPs, which can add more in a cycle than one counter takes.
 const AMD_FLOPS: u64 = 0x003;
@@ -130,23 +126,23 @@ fn pseudo_code(event: &mut Event, class: &CoreClass) -> Result<(), String> {
 fn extra_register(event: &mut Event, encoding: &Encoding, class: &CoreClass) -> Result<(), String> {
     let offcore = constraints::offcore(event.config, class.design);
     let register = encoding.register.or(match field::EVENT.get(event.config) {
-        _ if offcore.is_some() => Some(OFFCORE_RSP_0),
+        _ if offcore.is_some() => Some(MSR_OFFCORE_RSP_0),
         _ if event.config1 == 0 => None,
-        0xCD => Some(PEBS_LD_LAT),
-        _ => Some(PEBS_FRONTEND),
+        0xCD => Some(MSR_PEBS_LD_LAT_THRESHOLD),
+        _ => Some(MSR_PEBS_FRONTEND),
     });
     match (register, offcore) {
         (None, _) => {}
-        (Some(OFFCORE_RSP_0 | OFFCORE_RSP_1), _) if event.config1 == 0 => return Err(NEEDS_FILTER.into()),
-        (Some(OFFCORE_RSP_0), _) if encoding.register.is_some() => {
+        (Some(MSR_OFFCORE_RSP_0 | MSR_OFFCORE_RSP_1), _) if event.config1 == 0 => return Err(NEEDS_FILTER.into()),
+        (Some(MSR_OFFCORE_RSP_0), _) if encoding.register.is_some() => {
             event.extra = Extra::Offcore { second: encoding.second };
         }
-        (Some(OFFCORE_RSP_0), Some(Offcore { first, second })) => {
+        (Some(MSR_OFFCORE_RSP_0), Some(Offcore { first, second })) => {
             (event.config, event.extra) = (first, Extra::Offcore { second });
         }
-        (Some(OFFCORE_RSP_1), _) => return Err("only the second offcore register can count it".into()),
-        (Some(PEBS_FRONTEND), _) => event.extra = Extra::Frontend,
-        (Some(PEBS_LD_LAT), _) => return Err(PEBS_ONLY.into()),
+        (Some(MSR_OFFCORE_RSP_1), _) => return Err("only the second offcore register can count it".into()),
+        (Some(MSR_PEBS_FRONTEND), _) => event.extra = Extra::Frontend,
+        (Some(MSR_PEBS_LD_LAT_THRESHOLD), _) => return Err(PEBS_ONLY.into()),
         (Some(other), _) => return Err(format!("it needs MSR {other:#x}, which corescope does not program")),
     }
     Ok(())

@@ -1,9 +1,10 @@
 //! What a written event is on one class of core.
 
-use super::entry::{NEEDS_FILTER, OFFCORE_RSP_0, PEBS_FRONTEND};
+use super::entry::NEEDS_FILTER;
 use super::format::{Format, pmu_name};
 use super::syntax::Filter;
 use super::{Catalogue, Encoding, Entry, Event, Extra, PEBS_ONLY, Spec, Unit, constraints, field, likwid};
+use crate::platform::addresses::{MSR_OFFCORE_RSP_0, MSR_PEBS_FRONTEND};
 use crate::platform::{CoreClass, CoreDesign, Platform, Vendor};
 
 /// The event codes that read MSR_PEBS_FRONTEND.
@@ -102,9 +103,9 @@ impl Resolver<'_> {
         }
         let (register, second) = match event.extra {
             Extra::Offcore { second } => {
-                (Some(OFFCORE_RSP_0), second.map(|second| self.with_fields(event.unit, second, spec)).transpose()?)
+                (Some(MSR_OFFCORE_RSP_0), second.map(|second| self.with_fields(event.unit, second, spec)).transpose()?)
             }
-            Extra::Frontend => (Some(PEBS_FRONTEND), None),
+            Extra::Frontend => (Some(MSR_PEBS_FRONTEND), None),
             Extra::None => (None, None),
         };
         let mut encoding = Encoding {
@@ -186,12 +187,12 @@ impl Resolver<'_> {
         encoding.config1 = value;
         match filter {
             Filter::Offcore | Filter::Either if offcore => {}
-            Filter::Offcore if design == CoreDesign::Unknown => encoding.register = Some(OFFCORE_RSP_0),
+            Filter::Offcore if design == CoreDesign::Unknown => encoding.register = Some(MSR_OFFCORE_RSP_0),
             Filter::Frontend | Filter::Either if frontend => {
                 if value >> 24 != 0 {
                     return Err(Invalid(format!("frontend={value:#x} does not fit in 24 bits")));
                 }
-                (encoding.register, encoding.alone) = (Some(PEBS_FRONTEND), true);
+                (encoding.register, encoding.alone) = (Some(MSR_PEBS_FRONTEND), true);
             }
             _ => return Err(Invalid("on this core, its event code does not read that register".into())),
         }

@@ -3,9 +3,6 @@
 use super::{Bank, Placement, Slot};
 use crate::events::{Event, Extra};
 
-/// MSR_OFFCORE_RSP_0, MSR_OFFCORE_RSP_1 and MSR_PEBS_FRONTEND, in the order of [`Bank::extra_registers`].
-const EXTRA_REGISTERS: [u32; 3] = [0x1A6, 0x1A7, 0x3F7];
-
 const EVEN_COUNTERS: u32 = 0x5555_5555;
 
 /// An event that asks for a general counter.
@@ -50,7 +47,7 @@ pub(super) fn place(requests: &[Request], bank: &Bank) -> Option<Vec<Placement>>
 
 /// Each request's `config` and extra register. Events with equal values share a register.
 fn extra_registers(requests: &[Request], bank: &Bank) -> Option<Vec<(u64, Option<u32>)>> {
-    let mut values = [None; EXTRA_REGISTERS.len()];
+    let mut values = [None; Bank::EXTRA_REGISTERS.len()];
     // A filter that has no second code has the first claim on the first register.
     let bound = requests.iter().find(|request| request.event.extra == Extra::Offcore { second: None });
     values[0] = bound.map(|request| request.event.config1);
@@ -58,7 +55,7 @@ fn extra_registers(requests: &[Request], bank: &Bank) -> Option<Vec<(u64, Option
         let mut claim = |index: usize, config: u64| {
             let free = bank.extra_registers & 1 << index != 0;
             (free && *values[index].get_or_insert(event.config1) == event.config1)
-                .then_some((config, Some(EXTRA_REGISTERS[index])))
+                .then_some((config, Some(Bank::EXTRA_REGISTERS[index])))
         };
         match event.extra {
             Extra::None => Some((event.config, None)),

@@ -2,6 +2,7 @@
 
 use crate::events::{Event, Unit};
 use crate::groups::Term;
+use crate::platform::addresses::{MSR_OFFCORE_RSP_0, MSR_OFFCORE_RSP_1, MSR_PEBS_FRONTEND};
 
 /// The counters that are ours to use on one PMU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,7 +14,7 @@ pub struct Bank {
     pub fixed: u32,
     /// How many bytes of PERF_METRICS can be read.
     pub topdown_metrics: u8,
-    /// A bit for each free extra register: MSR_OFFCORE_RSP_0, MSR_OFFCORE_RSP_1, MSR_PEBS_FRONTEND.
+    /// A bit for each of [`Bank::EXTRA_REGISTERS`] that is free.
     pub extra_registers: u8,
     /// The event to count for [`Term::Cycles`], or `None` where APERF runs free.
     pub cycles: Option<Event>,
@@ -22,6 +23,8 @@ pub struct Bank {
 }
 
 impl Bank {
+    pub const EXTRA_REGISTERS: [u32; 3] = [MSR_OFFCORE_RSP_0, MSR_OFFCORE_RSP_1, MSR_PEBS_FRONTEND];
+
     /// The event that counts a term, or `None` if it runs free.
     pub(super) fn event(&self, term: Term) -> Option<Event> {
         match term {

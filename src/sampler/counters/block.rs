@@ -1,13 +1,12 @@
 //! The registers of a PMU, and the allowlist of the bits in them that may be written.
 
 use crate::events::Unit;
+use crate::platform::addresses::{AMD_PERF_CTL0, IA32_PERFEVTSEL0};
 use crate::platform::{CorePmu, Platform, Vendor};
-use crate::schedule::Placement;
+use crate::schedule::{Bank, Placement};
 
 pub const IA32_FIXED_CTR_CTRL: u32 = 0x38D;
 pub const IA32_PERF_METRICS: u32 = 0x329;
-/// MSR_OFFCORE_RSP_0, MSR_OFFCORE_RSP_1 and MSR_PEBS_FRONTEND, in the order of a bank's `extra_registers`.
-pub const EXTRA_REGISTERS: [u32; 3] = [0x1A6, 0x1A7, 0x3F7];
 /// The global control's bits for fixed counter 0 and for PERF_METRICS.
 pub const GLOBAL_FIXED: u32 = 32;
 pub const GLOBAL_METRICS: u32 = 48;
@@ -74,7 +73,7 @@ impl Block {
             Unit::Core => vec![Self {
                 general: pmu.programmable_general,
                 global_control: (pmu.version >= 2).then_some(AMD_PERF_CNTR_GLOBAL_CTL),
-                ..amd(0xC001_0200, 0, 0x30F << 32 | CORE_SELECT)
+                ..amd(AMD_PERF_CTL0, 0, 0x30F << 32 | CORE_SELECT)
             }],
             Unit::L3 => {
                 vec![Self {
@@ -128,7 +127,7 @@ impl Block {
     pub fn select(&self, counter: u8) -> u32 {
         match (self.amd_base, u32::from(counter)) {
             (Some(base), n) => base + 2 * n,
-            (None, n @ ..8) => 0x186 + n,
+            (None, n @ ..8) => IA32_PERFEVTSEL0 + n,
             (None, n) => 0x1901 + 4 * n,
         }
     }
@@ -178,8 +177,10 @@ impl Block {
             (self.fixed != 0).then(|| (IA32_FIXED_CTR_CTRL, ones(self.fixed).map(|n| field << (4 * n)).sum()));
         let gates =
             u64::from(self.general) | u64::from(self.fixed) << GLOBAL_FIXED | u64::from(metrics) << GLOBAL_METRICS;
-        let extra =
-            EXTRA_REGISTERS.into_iter().filter(|_| self.has_extra_registers()).map(|register| (register, u64::MAX));
+        let extra = Bank::EXTRA_REGISTERS
+            .into_iter()
+            .filter(|_| self.has_extra_registers())
+            .map(|register| (register, u64::MAX));
         let controls = fixed_control.into_iter().chain(self.global_control.map(|register| (register, gates)));
         general.chain(fixed).chain(controls).chain(extra).chain(metrics.then_some((IA32_PERF_METRICS, u64::MAX)))
     }

@@ -3,14 +3,12 @@
 //! Nothing locks a PMU, and Linux overwrites controls without looking. So a control is read before each use of its
 //! count and before each write, and a counter that is enabled with a value that is not ours is left alone.
 
-use super::block::{
-    self, Block, EXTRA_REGISTERS, GLOBAL_FIXED, GLOBAL_METRICS, IA32_FIXED_CTR_CTRL, IA32_PERF_METRICS, SLOTS, ones,
-};
+use super::block::{self, Block, GLOBAL_FIXED, GLOBAL_METRICS, IA32_FIXED_CTR_CTRL, IA32_PERF_METRICS, SLOTS, ones};
 use super::guard::{Guard, Undo};
 use super::lane::{Free, Lane, Stretch, Turn};
 use crate::hw::{Host, MsrDriver};
 use crate::sampler::fault::{Doubt, Fault};
-use crate::schedule::{Placement, Plan, Slot};
+use crate::schedule::{Bank, Placement, Plan, Slot};
 use crate::topology::CpuId;
 
 /// A register, or a fixed counter's field, that we may come to own.
@@ -107,7 +105,7 @@ impl MsrLane {
                 lost |= field.see(self.fixed_control >> (4 * counter) & 0xF);
             }
         }
-        for (index, register) in EXTRA_REGISTERS.into_iter().enumerate() {
+        for (index, register) in Bank::EXTRA_REGISTERS.into_iter().enumerate() {
             if self.extras.get(index).is_some_and(|extra| extra.ours) {
                 let value = self.guard().read(register)?;
                 lost |= self.extras[index].see(value);
@@ -176,12 +174,12 @@ impl MsrLane {
         for index in ones(self.free().extra_registers.into()).map(usize::from) {
             let wanted = placements.clone().find(|it| extra_index(it) == Some(index)).map(|it| it.event.config1);
             if wanted.is_some() && !self.extras[index].ours {
-                let value = self.guard().read(EXTRA_REGISTERS[index])?;
+                let value = self.guard().read(Bank::EXTRA_REGISTERS[index])?;
                 self.extras[index].see(value);
             }
             let extra = self.extras[index];
             let value = wanted.unwrap_or(extra.original);
-            self.guard().write(EXTRA_REGISTERS[index], extra.value, value)?;
+            self.guard().write(Bank::EXTRA_REGISTERS[index], extra.value, value)?;
             self.extras[index].set(wanted, value);
             if value != extra.value {
                 self.selects.iter_mut().for_each(|select| select.start = None);
@@ -250,7 +248,7 @@ impl MsrLane {
         for index in ones(self.free().extra_registers.into()).map(usize::from) {
             let planned =
                 placements.clone().filter(|it| extra_index(it) == Some(index)).map(|it| it.event.config1).collect();
-            add(EXTRA_REGISTERS[index], u64::MAX, &self.extras[index], planned, self.extras[index].original);
+            add(Bank::EXTRA_REGISTERS[index], u64::MAX, &self.extras[index], planned, self.extras[index].original);
         }
         let opened = self.gates_opened | placements.map(gates).fold(0, |all, gates| all | gates) & !self.global;
         for bit in (0..64).filter(|bit| opened >> bit & 1 == 1) {
@@ -268,7 +266,7 @@ impl MsrLane {
 }
 
 fn extra_index(placement: &Placement) -> Option<usize> {
-    EXTRA_REGISTERS.iter().position(|&register| Some(register) == placement.extra_register)
+    Bank::EXTRA_REGISTERS.iter().position(|&register| Some(register) == placement.extra_register)
 }
 
 /// The bits of the global control that `placement` needs.
@@ -295,7 +293,7 @@ impl Lane for MsrLane {
             * answering(u32::from(self.block.topdown_metrics > 0), &|_| IA32_PERF_METRICS) as u8;
         self.present.extra_registers = 0;
         for (index, extra) in self.extras.iter_mut().enumerate() {
-            if let Ok(value) = guard.read(EXTRA_REGISTERS[index]) {
+            if let Ok(value) = guard.read(Bank::EXTRA_REGISTERS[index]) {
                 extra.see(value);
                 self.present.extra_registers |= 1 << index;
             }
