@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::Host;
+use super::sysfs::CPUS;
 use crate::topology::{Cpu, CpuId, Topology, cpulist};
 
-const CPUS: &str = "sys/devices/system/cpu";
 const HWMON: &str = "sys/class/hwmon";
 
 /// A file in millidegrees Celsius.

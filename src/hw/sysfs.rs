@@ -6,7 +6,7 @@ use std::io;
 use super::Host;
 use crate::topology::{CoreType, CpuId, Member, Sighting, Topology, cpulist};
 
-const CPUS: &str = "sys/devices/system/cpu";
+pub(super) const CPUS: &str = "sys/devices/system/cpu";
 const NODES: &str = "sys/devices/system/node";
 
 /// The online CPUs. A core that `earlier` knows keeps its id, so that hotplug renames no series.

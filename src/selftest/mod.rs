@@ -1,6 +1,6 @@
 //! Holding the counters against known loops, and the sources of a signal against each other.
 //!
-//! Every number comes out of a [`Sampler`], so what is tested is what the agent would export.
+//! Every number comes out of a [`Sampler`](crate::sampler::Sampler), so what is tested is what the agent would export.
 
 mod counters;
 mod meters;

@@ -41,7 +41,7 @@ fn files(vendor: Vendor, class: &CoreClass) -> impl Iterator<Item = &'static str
         Crestmont => (files!["crestmont"], &[]),
         Skymont => (files!["skymont"], &[]),
         Darkmont => (files!["darkmont"], &[]),
-        Zen1 if vendor == Vendor::Amd => (files!["zen1"], &[]),
+        Zen1 => (files!["zen1"], &[]),
         Zen2 => (files!["zen2"], &[]),
         Zen3 => (files!["zen3"], ZEN_3_AND_4),
         Zen4 => (files!["zen4"], ZEN_3_AND_4),

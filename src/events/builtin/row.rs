@@ -102,5 +102,5 @@ impl Row {
 }
 
 fn number(text: &str) -> Option<u64> {
-    text.strip_prefix("0x").map_or_else(|| text.parse(), |hex| u64::from_str_radix(hex, 16)).ok()
+    crate::events::syntax::number(text).ok()
 }
