@@ -1,6 +1,7 @@
 //! The counters that have to be programmed, and take turns.
 
 mod block;
+mod controls;
 mod formulas;
 mod guard;
 mod journal;
