@@ -6,6 +6,7 @@ mod measure;
 mod meter;
 mod scale;
 mod survey;
+mod ways;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::measure::{Cause, Limit, Measure};
-use super::meter::{Meter, Route};
+use super::meter::Meter;
 use super::scale::Scale;
+use super::ways::Ways;
 use crate::config::{Config, Source, SourceChoice};
 use crate::fold::Table;
 use crate::hw::powercap::Zone;
@@ -18,16 +19,6 @@ use crate::sampler::site::{Reached, Site};
 use crate::sampler::taps::Access;
 use crate::snapshot::Signal;
 use crate::topology::Cpu;
-
-/// The ways to one meter, before the configuration and the drivers have had their say.
-#[derive(Clone, Default)]
-struct Ways {
-    perf: Option<(Access, Scale)>,
-    /// The register, and its companion.
-    msr: Option<(u32, Option<u32>, Scale)>,
-    file: Option<(Source, String, Scale)>,
-    never_zero: bool,
-}
 
 struct Survey<'a> {
     machine: &'a Machine,
@@ -76,7 +67,7 @@ pub fn survey(
     survey.meters
 }
 
-/// Whether `auto` falls back on the kernel's record of idle states.
+/// Whether the kernel's record of idle states is read: on request, or by `auto` for want of residency counters.
 pub fn wants_cpuidle(machine: &Machine, inventory: &Inventory, config: &Config) -> bool {
     let platform = &machine.platform;
     let has_counters =
@@ -100,30 +91,14 @@ impl Survey<'_> {
         site: &Arc<Reached>,
         ways: Ways,
     ) {
-        let route = |source| {
-            let (access, scale) = match self.inventory.open_driver(source) {
-                Some(driver) => {
-                    ways.msr.map(|(register, companion, scale)| (Access::Msr { driver, register, companion }, scale))?
-                }
-                None if source == Source::Perf => ways.perf.clone()?,
-                None => {
-                    let (_, file, scale) = ways.file.as_ref().filter(|(offered, ..)| *offered == source)?;
-                    (Access::File(file.as_str().into()), *scale)
-                }
-            };
-            // perf counts from zero. A hypervisor answers zero for registers that it does not have.
-            let in_guest = self.machine.platform.guest && matches!(access, Access::Msr { .. });
-            let never_zero = source != Source::Perf && (ways.never_zero || in_guest);
-            let advances = measure.always_advances(self.machine.platform.guest);
-            Some(Route { source, access, scale, never_zero, advances, proven: false, fault: None })
-        };
+        let route = |source| ways.route(source, &measure, &self.machine.platform, self.inventory);
         let routes: Vec<_> = sources.into_iter().filter_map(route).collect();
         if !routes.is_empty() {
             self.meters.push(Meter::new(measure, Arc::clone(site), routes, self.config.window));
         }
     }
 
-    /// The event of this name on the first of `pmus` that has it, and its scale.
+    /// The event of this name on the first of `pmus` that the kernel has, and its scale.
     fn perf(&self, pmus: &[&str], event: &str, site: &Reached) -> Option<(Access, f64)> {
         let pmu = pmus.iter().find_map(|name| self.inventory.pmus.named(name))?;
         let named = pmu.events.get(event)?;
