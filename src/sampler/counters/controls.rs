@@ -146,11 +146,7 @@ impl Controls {
         let mut free = self.present;
         for counter in ones(self.present.general).filter(|&counter| self.is_foreign(counter)) {
             free.general &= !(1 << counter);
-            free.extra_registers &= match self.selects[usize::from(counter)].value & 0xFF {
-                0x2A | 0x2B | 0xB7 | 0xBB => 0b100,
-                0xC6 => 0b011,
-                _ => 0b111,
-            };
+            free.extra_registers &= !extras_read_by(self.selects[usize::from(counter)].value);
         }
         for (counter, _) in self.fields.iter().enumerate().filter(|(_, field)| !field.ours && field.value != 0) {
             free.fixed &= !(1 << counter);
@@ -309,6 +305,15 @@ impl Controls {
     }
 }
 
+/// A bit for each extra register that another tool's event may read (`extra_regs` in arch/x86/events/intel/core.c).
+fn extras_read_by(select: u64) -> u8 {
+    match select.to_le_bytes() {
+        [0x2A | 0x2B | 0xB7 | 0xBB, ..] => 0b011,
+        [0xC6, ..] | [0xAD, 0x40, ..] | [0xC2, 0x04, ..] => 0b100,
+        _ => 0,
+    }
+}
+
 fn extra_index(placement: &Placement) -> Option<usize> {
     Bank::EXTRA_REGISTERS.iter().position(|&register| Some(register) == placement.extra_register)
 }
@@ -320,5 +325,27 @@ pub fn gates(placement: &Placement) -> u64 {
         Slot::General(n) => 1 << n,
         Slot::Fixed(n) => 1 << (GLOBAL_FIXED + u32::from(n)),
         Slot::TopdownMetric(_) => 1 << GLOBAL_METRICS,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::events::Unit;
+    use crate::simulation::{Interfaces, Model, Simulation, Spec};
+
+    #[test]
+    fn an_extra_register_that_another_tools_event_reads_is_not_free() {
+        let host = Simulation::new(Spec::small(Model::IceLake, Interfaces::MSR));
+        let platform = host.machine(&Config::default()).unwrap().platform;
+        let block = Block::of(Unit::Core, &platform, &platform.classes[0].pmu)[0];
+        let other = host.open_msr(CpuId(0), MsrDriver::Kernel, true).unwrap();
+        for (event, free) in [(0x01B7, 0b100), (0x01C6, 0b011), (0x40AD, 0b011), (0x04C2, 0b011), (0x02C2, 0b111)] {
+            other.write(block.select(0), block.enable | event).unwrap();
+            let mut controls = Controls::new(block, MsrDriver::Kernel);
+            controls.survey(&host, CpuId(0)).unwrap();
+            assert_eq!(controls.free().extra_registers, free, "{event:#x}");
+        }
     }
 }
