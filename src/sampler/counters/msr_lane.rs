@@ -59,16 +59,20 @@ impl Lane for MsrLane {
 
     fn collect(&mut self, turn: &Turn, _ending: bool, stretch: &mut Stretch) -> Result<(), Fault> {
         self.controls.begin_visit();
+        let mut lost = false;
         // The counts come first, close to APERF. The controls then show whether they can be believed.
         for (placement, count) in turn.placements().iter().zip(&mut stretch.counts) {
             if self.controls.is_counting(placement) {
+                // Reading such a counter may zero it, so it must be known to be ours first.
                 if self.controls.block.saturates() && self.controls.read_selects(gates(placement) as u32)? {
+                    lost = true;
                     continue;
                 }
                 *count = self.advance(placement.slot)?;
             }
         }
-        stretch.doubt = self.controls.read_in_use()?.then_some(Doubt::CounterTaken);
+        lost |= self.controls.read_in_use()?;
+        stretch.doubt = lost.then_some(Doubt::CounterTaken);
         let (mut slots, mut shares) = (None, None);
         for (placement, count) in turn.placements().iter().zip(&mut stretch.counts) {
             *count = count.filter(|_| self.controls.is_counting(placement));
@@ -131,5 +135,34 @@ impl Lane for MsrLane {
 
     fn liabilities(&self, plan: &Plan) -> Vec<Undo> {
         self.controls.undoing(plan.sets.iter().flat_map(|set| &set.placements))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::config::Config;
+    use crate::groups;
+    use crate::input::{Located, Origin};
+    use crate::sampler::Sampler;
+    use crate::simulation::{Interfaces, Model, Simulation, Spec};
+
+    #[test]
+    fn the_loss_of_a_memory_controllers_counter_is_reported() {
+        let host = Simulation::new(Spec::small(Model::Zen4, Interfaces::MSR));
+        let memory = Located { value: "memory".into(), origin: Origin::new("test") };
+        let config = Config { groups: vec![memory], ..Config::default() };
+        let machine = host.machine(&config).unwrap();
+        let groups = groups::select(&config, &machine.platform).unwrap();
+        let mut sampler = Sampler::start_inline(config, machine, groups);
+        let mut taken = || {
+            host.advance(Duration::from_secs(1));
+            sampler.tick().value("discarded_samples_total", &[("reason", "counter_taken")]).unwrap_or(0.0)
+        };
+        assert_eq!([taken(), taken()], [0.0, 0.0]);
+        host.open_msr(CpuId(0), MsrDriver::Kernel, true).unwrap().write(0xC001_0800, 0x8000_0005).unwrap();
+        assert_eq!([taken(), taken()], [1.0, 1.0]);
     }
 }
