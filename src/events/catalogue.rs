@@ -1,12 +1,12 @@
 //! All the named events of one class of core.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use super::vendor::{self, Loaded};
 use super::{Entry, Spec, builtin, likwid};
 use crate::input::{self, InputError, Located};
-use crate::platform::{CoreClass, Platform, Signature};
+use crate::platform::{CoreClass, Platform, Signature, Vendor};
 
 /// Names match in any letter case. An entry replaces an earlier one of its name.
 #[derive(Clone, Debug, Default)]
@@ -107,9 +107,14 @@ fn same_undotted(a: &str, b: &str) -> bool {
 
 /// Looks in the built-in tables of every design of core.
 fn builtin_has(is_wanted: &dyn Fn(&str) -> bool) -> bool {
-    let mut seen = BTreeSet::new();
-    Signature::representatives().map(Platform::typical).any(|platform| {
-        let mut classes = platform.classes.iter().filter(|class| seen.insert((class.design, platform.server)));
+    let mut seen = HashSet::new();
+    // The generic table belongs to no row of the platform table.
+    let other = Signature { vendor: Vendor::Other, family: 0, model: 0, stepping: 0 };
+    Signature::representatives().chain([other]).map(Platform::typical).any(|platform| {
+        let mut classes = platform
+            .classes
+            .iter()
+            .filter(|class| seen.insert((platform.signature.vendor, class.design, platform.server)));
         classes.any(|class| builtin::entries(&platform, class).iter().any(|entry| is_wanted(&entry.name)))
     })
 }

@@ -62,6 +62,8 @@ fn a_users_group_keeps_its_names_and_always_has_cycles_instructions_and_seconds(
 fn a_group_of_another_processor_is_skipped_with_its_reason() {
     let selection = mine(ICE_LAKE, &["retired_branch_instr"], &[]).unwrap();
     assert!(selection.classes[0].is_empty() && selection.skipped[0].1.contains("retired_branch_instr"));
+    let generic = mine(ICE_LAKE, &["branch_mispredictions"], &[]).unwrap();
+    assert!(generic.classes[0].is_empty() && generic.skipped[0].1.contains("another processor's event"));
     let selection = on(ICE_LAKE, &listing(&["L3", "ipc", "IPC"], &[])).unwrap();
     assert_eq!((selection.classes[0].len(), selection.skipped[0].0.as_str()), (1, "l3"));
 }
