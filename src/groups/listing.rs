@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use serde::Serialize;
 
 use super::builtin::{Explained, Sum};
-use super::{Group, Quantity, Term};
+use super::{Group, Input, Quantity, Term};
 use crate::events::pmu_name;
 use crate::platform::{CoreClass, Platform};
 
@@ -78,12 +78,13 @@ impl Listing {
         };
         for (index, (class, explained)) in venue.platform.classes.iter().zip(classes).enumerate() {
             let Some(Explained { group, sums }) = explained else { continue };
-            for quantity in group.quantities.iter().filter(|quantity| quantity.exported) {
-                match quantity.terms.iter().find_map(|&(_, term)| (venue.obstacle)(index, term)) {
-                    Some(obstacle) => listing.reason = listing.reason.take().or(Some(obstacle)),
-                    None => listing.available = true,
-                }
-            }
+            let obstacle =
+                |quantity: &Quantity| quantity.terms.iter().find_map(|&(_, term)| (venue.obstacle)(index, term));
+            let obstacles: Vec<_> = group.quantities.iter().map(obstacle).collect();
+            let is_had = |input: &Input| !matches!(*input, Input::Quantity(at) if obstacles[at].is_some());
+            listing.available |= group.quantities.iter().zip(&obstacles).any(|(it, why)| it.exported && why.is_none())
+                || group.metrics.iter().any(|metric| metric.formula.inputs().iter().all(is_had));
+            listing.reason = listing.reason.take().or(obstacles.into_iter().flatten().next());
             listing.cores.push(OnCore::new(&group, &sums, venue.platform, class));
             listing.description = group.description;
         }

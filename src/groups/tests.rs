@@ -69,6 +69,20 @@ fn a_group_of_another_processor_is_skipped_with_its_reason() {
 }
 
 #[test]
+fn a_group_without_events_runs_if_the_inputs_of_a_metric_can_be_counted() {
+    let platform = Platform::typical(ICE_LAKE.parse().unwrap());
+    let group = mine(ICE_LAKE, &[], &[("cpi", "cycles / instructions")]).unwrap().classes.remove(0).remove(0);
+    let verdict = |obstacle: Option<&str>| {
+        let venue = listing::Venue { platform: &platform, obstacle: &|_, _| obstacle.map(str::to_owned) };
+        let explained = builtin::Explained { group: group.clone(), sums: Vec::new() };
+        let listed = listing::Listing::new("mine", vec![Some(explained)], None, &venue);
+        (listed.status(), listed.reason)
+    };
+    assert_eq!(verdict(None), ("yes", None));
+    assert_eq!(verdict(Some("no PMU")), ("no", Some("no PMU".into())));
+}
+
+#[test]
 fn each_class_of_a_hybrid_takes_the_events_of_its_pmu() {
     let events = ["cpu_core/event=0x11,name=x/", "cpu_atom/event=0x22,name=x/", "cpu_core/event=0x33,name=y/"];
     let selection = mine(ALDER_LAKE, &events, &[("a", "x"), ("b", "y")]).unwrap();
