@@ -81,7 +81,15 @@ fn measure(pods: usize, hierarchy: Option<&Path>) {
     for tick in 1..=TICKS {
         run_pods(tick);
         let (began, now) = (cpu_time(), start + Duration::from_secs(tick.into()));
-        accountant.tick(&Measured { now, wall_clock: now, topology, energy: &energy, cpus: &[], meters: &[] });
+        accountant.tick(&Measured {
+            now,
+            wall_clock: now,
+            topology,
+            energy: &energy,
+            cpus: &[],
+            busy_jiffies: &[],
+            meters: &[],
+        });
         accountant.section(&mut section);
         spent += cpu_time() - began;
     }

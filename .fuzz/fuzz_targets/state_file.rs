@@ -40,7 +40,7 @@ fn seed() {
         wall_clock: SECOND,
         meters: vec![meter],
         tracking: true,
-        busy_ticks: Default::default(),
+        busy_jiffies: Default::default(),
         books,
     };
     let file = encoded(&state);

@@ -25,6 +25,7 @@ use self::tree::Tree;
 use crate::attribution::{DOMAINS, Reading, Tick};
 use crate::config::{Accounting, Config, SourceChoice};
 use crate::hw::Host;
+use crate::hw::busy::BusyTimes;
 use crate::machine::Machine;
 use crate::platform::Domain;
 use crate::snapshot::{Section, Signal};
@@ -47,6 +48,8 @@ pub struct Measured<'a> {
     pub energy: &'a [Energy],
     /// The CPUs whose APERF and MPERF were read in this tick, in order. Idle and excluded CPUs may be missing.
     pub cpus: &'a [CpuActivity],
+    /// The kernel's count of each CPU's busy time, in order of CPU.
+    pub busy_jiffies: &'a [(CpuId, u64)],
     /// The meters' totals with this tick's energy in them, to be stored with the accounts.
     pub meters: &'a [StoredMeter],
 }
@@ -85,6 +88,13 @@ pub struct StoredMeter {
     pub read_at: Duration,
     /// The register itself at that time, from an MSR or powercap, as microjoules since it last wrapped.
     pub register_microjoules: Option<u64>,
+}
+
+impl StoredMeter {
+    /// A meter whose total begins at `read_at`.
+    pub fn new(socket: u32, die: u32, domain: Domain, read_at: Duration) -> Self {
+        Self { socket, die, domain, microjoules: 0, unmeasured_seconds: 0.0, read_at, register_microjoules: None }
+    }
 }
 
 /// What an earlier run left.
@@ -130,7 +140,7 @@ impl Accountant {
             settings: config.accounting.clone(),
             store,
             tree: None,
-            loads: Loads::new(&*host),
+            loads: Loads::default(),
             counters: Counters::new(machine.platform.signature.vendor),
             counted: Vec::new(),
             excluded: machine.excluded.clone(),
@@ -147,7 +157,10 @@ impl Accountant {
         accountant.reconfigure(config);
         // This takes the cgroups' baselines, or finds what they used while the agent was down.
         let (now, wall_clock, topology) = (accountant.host.now(), accountant.host.wall_clock(), &machine.topology);
-        accountant.account(&Measured { now, wall_clock, topology, energy: &[], cpus: &[], meters: &restored.meters });
+        let mut busy = BusyTimes::open(&*accountant.host);
+        busy.read(topology.cpus.len());
+        let (busy_jiffies, meters) = (&busy.jiffies, &restored.meters);
+        accountant.account(&Measured { now, wall_clock, topology, energy: &[], cpus: &[], busy_jiffies, meters });
         (accountant, restored)
     }
 
@@ -215,12 +228,13 @@ impl Accountant {
         let served = self.served();
         self.plan_counters(measured.topology);
         let activity = if self.frequency_is_off { &[] } else { measured.cpus };
-        let State { books, busy_ticks, .. } = &mut self.state;
+        let State { books, busy_jiffies, .. } = &mut self.state;
         if self.settings.enabled {
-            self.loads.measure(measured.topology, activity, elapsed.as_secs_f64(), busy_ticks);
+            self.loads.measure(&Measured { cpus: activity, ..*measured }, elapsed.as_secs_f64(), busy_jiffies);
+            measured.busy_jiffies.clone_into(busy_jiffies);
         } else {
             self.loads.cpus.clear();
-            busy_ticks.clear();
+            busy_jiffies.clear();
         }
         // Idle CPUs are not read, so a tick without APERF says nothing unless a CPU was busy.
         let is_busy = |busy: f64| busy > elapsed.as_secs_f64() / 2.0;

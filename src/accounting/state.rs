@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::load::BusyTicks;
 use super::{Restored, StoredMeter};
 use crate::attribution::{Books, MAX_STORED};
 use crate::hw::Host;
+use crate::topology::CpuId;
 
 const FILE: &str = "totals";
 /// A second name for the last file that was synced, and the name that it has until then.
@@ -39,7 +39,8 @@ pub struct State {
     pub meters: Vec<StoredMeter>,
     /// The books knew every cgroup at that tick.
     pub tracking: bool,
-    pub busy_ticks: BusyTicks,
+    /// Each CPU's busy time since boot, in order of CPU.
+    pub busy_jiffies: Vec<(CpuId, u64)>,
     pub books: Books,
 }
 
@@ -49,8 +50,8 @@ impl State {
         let (now, wall_clock) = (host.now(), host.wall_clock());
         let boot_id = host.read("proc/sys/kernel/random/boot_id").ok();
         let starting = |meters, books| {
-            let (boot_id, busy_ticks) = (boot_id.clone(), BusyTicks::new());
-            Self { boot_id, closed: false, now, wall_clock, meters, tracking: false, busy_ticks, books }
+            let (boot_id, busy_jiffies) = (boot_id.clone(), Vec::new());
+            Self { boot_id, closed: false, now, wall_clock, meters, tracking: false, busy_jiffies, books }
         };
         let Some(store) = store else {
             return (starting(Vec::new(), Books::new(wall_clock)), Restored::default());

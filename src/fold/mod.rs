@@ -4,6 +4,6 @@ mod place;
 mod table;
 mod window;
 
-pub use place::{PlaceId, Places};
+pub use place::Places;
 pub use table::{Column, Table};
 pub use window::Window;

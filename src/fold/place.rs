@@ -49,19 +49,16 @@ impl Place {
     }
 }
 
-/// A place's row in the table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PlaceId(pub(super) u32);
-
-/// The places that one piece of hardware is part of: at most one for each level.
+/// The places that one piece of hardware is part of: for each level, a row among that level's or none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Places([u32; Level::ALL.len()]);
 
+/// Past the end of every level.
 const NOWHERE: u32 = u32::MAX;
 
 impl Places {
-    pub(super) fn new(mut at: impl FnMut(Level) -> Option<PlaceId>) -> Self {
-        Self(Level::ALL.map(|level| at(level).map_or(NOWHERE, |id| id.0)))
+    pub(super) fn new(mut row: impl FnMut(Level) -> Option<u32>) -> Self {
+        Self(Level::ALL.map(|level| row(level).unwrap_or(NOWHERE)))
     }
 
     pub fn without(mut self, level: Level) -> Self {
@@ -69,7 +66,9 @@ impl Places {
         self
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (Level, PlaceId)> {
-        Level::ALL.into_iter().zip(self.0).filter(|&(_, id)| id != NOWHERE).map(|(level, id)| (level, PlaceId(id)))
+    /// No level has the row that stands for none.
+    #[inline]
+    pub(super) fn row(&self, level: Level) -> usize {
+        self.0[level as usize] as usize
     }
 }

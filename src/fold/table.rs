@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::place::{Place, PlaceId, Places};
+use super::place::{Place, Places};
 use crate::config::Config;
 use crate::metrics::Folded;
 use crate::snapshot::{LayoutBuilder, Section, Signal};
@@ -23,25 +23,35 @@ struct Cell {
     weight: f64,
 }
 
+/// Past the end of any section.
+const UNLISTED: u32 = u32::MAX;
+
+/// A column's cells at one level.
+struct Strip {
+    level: Level,
+    cells: Vec<Cell>,
+    /// Which cells have ever been present, and so are in the layout.
+    listed: Vec<bool>,
+    /// Where each listed cell's value goes in the section.
+    positions: Vec<u32>,
+}
+
 struct Cells {
     metric: Folded,
     labels: Vec<String>,
     /// It only holds a sum for another column to be computed from.
     hidden: bool,
-    levels: [bool; Level::ALL.len()],
-    cells: Vec<Cell>,
-    /// Which cells have ever been present, and so are in the layout.
-    listed: Vec<bool>,
+    /// Those at the configured levels, then those that keep their totals for a level's return.
+    strips: Vec<Strip>,
+    configured: usize,
 }
 
 #[derive(Default)]
 pub struct Table {
     configured: BTreeMap<Signal, Vec<Level>>,
     columns: Vec<Cells>,
-    places: Vec<Place>,
-    rows: BTreeMap<Place, PlaceId>,
-    /// The cells in the order of the layout.
-    order: Vec<(Column, PlaceId)>,
+    rows: BTreeMap<Place, u32>,
+    heights: [usize; Level::ALL.len()],
     layout_is_stale: bool,
 }
 
@@ -50,14 +60,7 @@ impl Table {
     pub fn configure(&mut self, config: &Config) {
         let levels = |signal| (signal, config.levels_of(signal).iter().copied().collect());
         self.configured = Signal::HARDWARE.into_iter().map(levels).collect();
-        for index in 0..self.columns.len() {
-            self.columns[index].levels = self.levels_of(&self.columns[index].metric);
-        }
-    }
-
-    fn levels_of(&self, metric: &Folded) -> [bool; Level::ALL.len()] {
-        let configured = self.configured.get(&metric.signal).map_or(&[][..], Vec::as_slice);
-        Level::ALL.map(|level| metric.reach.includes(level, configured.contains(&level)))
+        self.columns.iter_mut().for_each(|column| column.configure(&self.configured, &self.heights));
     }
 
     /// The places, among `levels`, that hold all of `cpus`.
@@ -67,8 +70,11 @@ impl Table {
             let shared = levels.contains(&level) && cpus.iter().all(|cpu| Place::of(cpu, level) == Some(place));
             shared.then(|| {
                 *self.rows.entry(place).or_insert_with(|| {
-                    self.places.push(place);
-                    PlaceId(self.places.len() as u32 - 1)
+                    let height = &mut self.heights[level as usize];
+                    *height += 1;
+                    let strips = self.columns.iter_mut().flat_map(|column| &mut column.strips);
+                    strips.filter(|strip| strip.level == level).for_each(|strip| strip.grow(*height));
+                    *height as u32 - 1
                 })
             })
         })
@@ -88,11 +94,13 @@ impl Table {
         let index = self.columns.iter().position(same).unwrap_or_else(|| {
             // A reload can give a formula's name to another formula. Two families must not share it.
             for old in self.columns.iter_mut().filter(|old| old.is_replaced_by(metric)) {
-                old.listed.fill(false);
+                old.strips.iter_mut().for_each(|strip| strip.listed.fill(false));
+                self.layout_is_stale = true;
             }
             let labels = labels.iter().map(|&label| label.to_owned()).collect();
-            let (metric, levels) = (metric.clone(), self.levels_of(metric));
-            self.columns.push(Cells { metric, labels, hidden, levels, cells: Vec::new(), listed: Vec::new() });
+            let mut column = Cells { metric: metric.clone(), labels, hidden, strips: Vec::new(), configured: 0 };
+            column.configure(&self.configured, &self.heights);
+            self.columns.push(column);
             self.columns.len() - 1
         });
         Column(index as u32)
@@ -100,36 +108,47 @@ impl Table {
 
     /// Makes every series absent until it is given something again.
     pub fn begin_tick(&mut self) {
-        for cell in self.columns.iter_mut().flat_map(|column| &mut column.cells) {
-            cell.weight = 0.0;
+        for strip in self.columns.iter_mut().flat_map(|column| &mut column.strips) {
+            for cell in &mut strip.cells {
+                cell.weight = 0.0;
+            }
         }
     }
 
     /// Raises a counter. Adding zero keeps it present.
     pub fn add(&mut self, column: Column, places: &Places, increment: f64) {
-        self.update(column, places, |cell| *cell = Cell { value: cell.value + increment, weight: 1.0 });
+        self.update(column, places, |cell| Cell { value: cell.value + increment, weight: 1.0 });
     }
 
     /// Contributes to a gauge that is the sum of its parts.
     pub fn sum(&mut self, column: Column, places: &Places, part: f64) {
-        self.update(column, places, |cell| *cell = Cell { value: cell.so_far().unwrap_or(0.0) + part, weight: 1.0 });
+        self.update(column, places, |cell| Cell { value: cell.so_far().unwrap_or(0.0) + part, weight: 1.0 });
     }
 
     /// Contributes to a gauge that is the greatest of its parts.
     pub fn max(&mut self, column: Column, places: &Places, part: f64) {
-        self.update(column, places, |cell| {
-            *cell = Cell { value: cell.so_far().unwrap_or(part).max(part), weight: 1.0 }
-        });
+        self.update(column, places, |cell| Cell { value: cell.so_far().unwrap_or(part).max(part), weight: 1.0 });
     }
 
     /// Contributes to a gauge that is a sum of numerators over a sum of denominators.
     pub fn ratio(&mut self, column: Column, places: &Places, numerator: f64, denominator: f64) {
-        self.update(column, places, |cell| {
-            *cell = Cell { value: cell.so_far().unwrap_or(0.0) + numerator, weight: cell.weight + denominator };
+        self.update(column, places, |cell| Cell {
+            value: cell.so_far().unwrap_or(0.0) + numerator,
+            weight: cell.weight + denominator,
         });
     }
 
-    /// Sets `column` at each place where all of `inputs` are present, from their values.
+    #[inline]
+    fn update(&mut self, column: Column, places: &Places, change: impl Fn(Cell) -> Cell) {
+        let column = &mut self.columns[column.0 as usize];
+        for strip in &mut column.strips[..column.configured] {
+            if let Some(cell) = strip.cells.get_mut(places.row(strip.level)) {
+                *cell = change(*cell);
+            }
+        }
+    }
+
+    /// Sets `column` at each place where all of `inputs` are present, from their values. They are its hidden columns.
     pub fn derive(
         &mut self,
         column: Column,
@@ -137,94 +156,108 @@ impl Table {
         values: &mut Vec<f64>,
         mut compute: impl FnMut(&[f64]) -> Option<f64>,
     ) {
-        for row in 0..self.places.len() {
-            let place = PlaceId(row as u32);
-            values.clear();
-            values.extend(inputs.iter().map_while(|&input| self.value(input, place)));
-            if values.len() == inputs.len()
-                && let Some(value) = compute(values)
-            {
-                self.update_at(column, self.places[row].level, place, |cell| *cell = Cell { value, weight: 1.0 });
-            }
-        }
-    }
-
-    fn update(&mut self, column: Column, places: &Places, change: impl Fn(&mut Cell)) {
-        for (level, place) in places.iter() {
-            self.update_at(column, level, place, &change);
-        }
-    }
-
-    fn update_at(&mut self, column: Column, level: Level, PlaceId(row): PlaceId, change: impl Fn(&mut Cell)) {
-        let (column, row) = (&mut self.columns[column.0 as usize], row as usize);
-        if !column.levels[level as usize] {
-            return;
-        }
-        if row >= column.cells.len() {
-            column.cells.reserve_exact(self.places.len() - column.cells.len());
-            column.cells.resize(self.places.len(), Cell::default());
-            column.listed.resize(self.places.len(), false);
-        }
-        change(&mut column.cells[row]);
-        if !column.hidden && !column.listed[row] {
-            column.listed[row] = true;
-            self.layout_is_stale = true;
-        }
-    }
-
-    fn value(&self, column: Column, place: PlaceId) -> Option<f64> {
-        let cell = self.columns[column.0 as usize].cells.get(place.0 as usize)?;
-        Some(cell.so_far()? / cell.weight)
-    }
-
-    pub fn publish(&mut self, section: &mut Section) {
-        if std::mem::take(&mut self.layout_is_stale) {
-            self.lay_out(section);
-        }
-        section.values.clear();
-        section.values.extend(self.order.iter().map(|&(column, place)| self.value(column, place).unwrap_or(f64::NAN)));
-    }
-
-    fn lay_out(&mut self, section: &mut Section) {
-        let mut families: BTreeMap<(Signal, &str, Level), Vec<Column>> = BTreeMap::new();
-        for (index, column) in self.columns.iter().enumerate() {
-            for level in Level::ALL {
-                if column.listed.iter().zip(&self.places).any(|(&listed, place)| listed && place.level == level) {
-                    let key = (column.metric.signal, &*column.metric.stem, level);
-                    families.entry(key).or_default().push(Column(index as u32));
+        let output = column.0 as usize;
+        values.resize(inputs.len(), 0.0);
+        for index in 0..self.columns[output].configured {
+            'rows: for row in 0..self.columns[output].strips[index].cells.len() {
+                for (value, input) in values.iter_mut().zip(inputs) {
+                    let Some(sum) = self.columns[input.0 as usize].strips[index].cells[row].so_far() else {
+                        continue 'rows;
+                    };
+                    *value = sum;
+                }
+                if let Some(value) = compute(values) {
+                    self.columns[output].strips[index].cells[row] = Cell { value, weight: 1.0 };
                 }
             }
         }
-        let mut builder = LayoutBuilder::default();
-        self.order.clear();
-        for ((signal, _, level), mut columns) in families {
-            columns.sort_by_key(|column| &self.columns[column.0 as usize].labels);
-            let metric = &self.columns[columns[0].0 as usize].metric;
+    }
+
+    pub fn publish(&mut self, section: &mut Section) {
+        if std::mem::take(&mut self.layout_is_stale) || !self.fill(&mut section.values) {
+            self.lay_out(section);
+            self.fill(&mut section.values);
+        }
+    }
+
+    /// False if a cell is present that has no place among the values yet.
+    fn fill(&self, values: &mut [f64]) -> bool {
+        for strip in self.columns.iter().filter(|column| !column.hidden).flat_map(|column| &column.strips) {
+            for (cell, &position) in strip.cells.iter().zip(&strip.positions) {
+                match values.get_mut(position as usize) {
+                    Some(value) => *value = cell.so_far().map_or(f64::NAN, |sum| sum / cell.weight),
+                    None if cell.so_far().is_some() => return false,
+                    None => {}
+                }
+            }
+        }
+        true
+    }
+
+    fn lay_out(&mut self, section: &mut Section) {
+        let mut families: BTreeMap<(Signal, String, Level), Vec<(usize, usize)>> = BTreeMap::new();
+        for (index, column) in self.columns.iter_mut().enumerate().filter(|(_, column)| !column.hidden) {
+            for (at, strip) in column.strips.iter_mut().enumerate() {
+                strip.positions.fill(UNLISTED);
+                strip.listed.iter_mut().zip(&strip.cells).for_each(|(listed, cell)| *listed |= cell.so_far().is_some());
+                if strip.listed.contains(&true) {
+                    let key = (column.metric.signal, column.metric.stem.to_string(), strip.level);
+                    families.entry(key).or_default().push((index, at));
+                }
+            }
+        }
+        let (mut builder, mut count) = (LayoutBuilder::default(), 0);
+        for ((signal, _, level), mut strips) in families {
+            strips.sort_by_key(|&(index, _)| &self.columns[index].labels);
+            let metric = &self.columns[strips[0].0].metric;
             let labels = [Place::label_names(level), metric.labels].concat();
             builder.family(&metric.name(level), &metric.help, signal, &labels);
             for (place, &row) in self.rows.iter().filter(|(place, _)| place.level == level) {
                 let place_labels: Vec<_> = place.label_values().iter().map(u32::to_string).collect();
-                for &column in &columns {
-                    let cells = &self.columns[column.0 as usize];
-                    if cells.listed.get(row.0 as usize) == Some(&true) {
-                        builder.series(place_labels.iter().chain(&cells.labels));
-                        self.order.push((column, row));
+                for &(index, at) in &strips {
+                    let Cells { labels, strips, .. } = &mut self.columns[index];
+                    if strips[at].listed[row as usize] {
+                        builder.series(place_labels.iter().chain(&*labels));
+                        strips[at].positions[row as usize] = count;
+                        count += 1;
                     }
                 }
             }
         }
-        self.order.shrink_to_fit();
-        section.layout = Arc::new(builder.finish());
+        *section = Section { layout: Arc::new(builder.finish()), values: vec![f64::NAN; count as usize] };
+    }
+}
+
+impl Strip {
+    fn grow(&mut self, height: usize) {
+        self.cells.resize(height, Cell::default());
+        self.listed.resize(height, false);
+        self.positions.resize(height, UNLISTED);
     }
 }
 
 impl Cell {
+    #[inline]
     fn so_far(&self) -> Option<f64> {
         (self.weight != 0.0).then_some(self.value)
     }
 }
 
 impl Cells {
+    fn configure(&mut self, levels: &BTreeMap<Signal, Vec<Level>>, heights: &[usize; Level::ALL.len()]) {
+        let levels = levels.get(&self.metric.signal).map_or(&[][..], Vec::as_slice);
+        let is_wanted = |level| self.metric.reach.includes(level, levels.contains(&level));
+        for level in Level::ALL.into_iter().filter(|&level| is_wanted(level)) {
+            if self.strips.iter().all(|strip| strip.level != level) {
+                let mut strip = Strip { level, cells: Vec::new(), listed: Vec::new(), positions: Vec::new() };
+                strip.grow(heights[level as usize]);
+                self.strips.push(strip);
+            }
+        }
+        self.strips.sort_by_key(|strip| (!is_wanted(strip.level), strip.level));
+        self.configured = self.strips.partition_point(|strip| is_wanted(strip.level));
+    }
+
     fn is_replaced_by(&self, metric: &Folded) -> bool {
         (&self.metric.stem, self.metric.reach) == (&metric.stem, metric.reach) && self.metric != *metric
     }
@@ -264,6 +297,19 @@ mod tests {
         }
         assert_eq!(totals, [(Some(10.0), 20.0), (None, 30.0), (Some(20.0), 50.0)]);
         assert_eq!(snapshot.value("node_aperf_cycles_total", &[]), None);
+    }
+
+    #[test]
+    fn a_level_that_is_turned_off_and_on_again_resumes_its_totals() {
+        let ((mut table, [places, _]), mut snapshot) = (table(), Snapshot::default());
+        let column = table.column(&APERF, &[]);
+        let totals = [Level::Core, Level::Node, Level::Core].map(|level| {
+            table.configure(&Config { levels: [level].into(), ..Config::default() });
+            table.add(column, &places, 10.0);
+            published(&mut table, &mut snapshot);
+            ["core_aperf_cycles_total", "node_aperf_cycles_total"].map(|name| snapshot.value(name, &[]))
+        });
+        assert_eq!(totals, [[Some(10.0), None], [None, Some(10.0)], [Some(20.0), None]]);
     }
 
     #[test]

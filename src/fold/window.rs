@@ -1,61 +1,83 @@
 //! The increase of some totals over the recent past.
 
-use std::collections::VecDeque;
+use smallvec::{SmallVec, smallvec};
 
 /// A window keeps this many marks and not every tick, so it covers its length to within one part in this many.
 const MARKS: usize = 10;
+/// The totals, and as many marks as jitter can make.
+const ROWS: usize = MARKS + 4;
 
 #[derive(Clone, Debug)]
 pub struct Window {
     length: f64,
-    /// The time covered, then each total.
-    totals: Box<[f64]>,
-    /// Copies of `totals`, the oldest first.
-    marks: VecDeque<f64>,
+    stride: usize,
+    /// The time covered when a mark is next dropped or made, so that most ticks look at none.
+    due: f64,
+    /// The time covered and each total. Then the marks, which are copies of that row, the oldest first. A window over
+    /// one total needs no block of its own.
+    rows: SmallVec<[f64; 2 * ROWS]>,
 }
 
 impl Window {
     /// A window of `length` seconds over `width` totals.
     pub fn new(length: f64, width: usize) -> Self {
-        let mut marks = VecDeque::with_capacity((MARKS + 3) * (width + 1));
-        marks.resize(width + 1, 0.0);
-        Self { length, totals: vec![0.0; width + 1].into(), marks }
+        let (stride, mut rows) = (width + 1, smallvec![0.0; 2 * (width + 1)]);
+        SmallVec::reserve_exact(&mut rows, (ROWS - 2) * stride);
+        Self { length, stride, due: 0.0, rows }
     }
 
     /// Raises a total as part of the stretch that [`advance`](Self::advance) will close.
+    #[inline]
     pub fn add(&mut self, index: usize, increment: f64) {
-        self.totals[index + 1] += increment;
+        self.rows[index + 1] += increment;
     }
 
+    #[inline]
     pub fn advance(&mut self, seconds: f64) {
-        self.totals[0] += seconds;
-        let (stride, now, step) = (self.totals.len(), self.totals[0], self.length / MARKS as f64);
+        self.rows[0] += seconds;
+        if self.rows[0] >= self.due {
+            self.move_marks();
+        }
+    }
+
+    fn move_marks(&mut self) {
+        let (stride, now, step) = (self.stride, self.rows[0], self.length / MARKS as f64);
         // Ticks jitter, so one that is a little short of a whole step or window counts as one.
-        while self.marks.get(stride).is_some_and(|second| now - second >= self.length - step / 2.0) {
-            self.marks.drain(..stride);
+        let drop_at = |rows: &[f64]| rows.get(2 * stride).map_or(f64::INFINITY, |next| next + self.length - step / 2.0);
+        let mark_at = |rows: &[f64]| rows[rows.len() - stride] + 0.95 * step;
+        while now >= drop_at(&self.rows) {
+            self.rows.copy_within(2 * stride.., stride);
+            self.rows.truncate(self.rows.len() - stride);
         }
-        if now - self.marks[self.marks.len() - stride] >= 0.95 * step {
-            self.marks.extend(&self.totals);
+        if now >= mark_at(&self.rows) {
+            let end = self.rows.len();
+            self.rows.resize(end + stride, 0.0);
+            self.rows.copy_within(..stride, end);
         }
+        self.due = drop_at(&self.rows).min(mark_at(&self.rows));
     }
 
     /// The time that the increases cover.
+    #[inline]
     pub fn seconds(&self) -> f64 {
-        self.totals[0] - self.marks[0]
+        self.rows[0] - self.rows[self.stride]
     }
 
+    #[inline]
     pub fn increase(&self, index: usize) -> f64 {
-        self.totals[index + 1] - self.marks[index + 1]
+        self.rows[index + 1] - self.rows[self.stride + index + 1]
     }
 
+    #[inline]
     pub fn rate(&self, index: usize) -> Option<f64> {
         (self.seconds() > 0.0).then(|| self.increase(index) / self.seconds())
     }
 
     /// Forgets the past, so that a gauge does not average across an outage.
     pub fn clear(&mut self) {
-        self.marks.clear();
-        self.marks.extend(&self.totals);
+        self.rows.truncate(2 * self.stride);
+        self.rows.copy_within(..self.stride, self.stride);
+        self.due = 0.0;
     }
 }
 
@@ -94,12 +116,11 @@ mod tests {
         #[test]
         fn it_covers_its_length_without_growing(ticks in prop::collection::vec(0.01..2.0f64, 200..400)) {
             let mut window = Window::new(20.0, 1);
-            let capacity = window.marks.capacity();
             for seconds in ticks {
                 window.advance(seconds);
             }
             prop_assert!((19.0..23.0).contains(&window.seconds()));
-            prop_assert_eq!(window.marks.capacity(), capacity);
+            prop_assert!(!window.rows.spilled());
         }
     }
 }

@@ -2,26 +2,20 @@
 //!
 //! [`Host`] is the seam: [`linux::Linux`] is the real thing under a root directory, and the simulation is the other.
 
+pub mod busy;
 pub mod cgroup;
-
 pub mod cpuid;
-
 pub mod diagnosis;
 pub mod linux;
-
+pub mod loops;
 mod msr;
 mod msr_safe;
 pub mod perf;
+pub mod pinned;
 pub mod pmus;
 pub mod powercap;
-pub mod sensors;
-
-pub mod loops;
-
-pub mod pinned;
-
 pub mod privilege;
-
+pub mod sensors;
 pub mod sysfs;
 
 use std::io;

@@ -3,11 +3,12 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
 use std::time::Duration;
 
 use perf_event_open_sys::{bindings, ioctls, perf_event_open};
+use smallvec::{SmallVec, smallvec};
 
 use super::{PerfEvent, PerfGroup, PerfReading};
 use crate::topology::CpuId;
@@ -16,23 +17,20 @@ use crate::topology::CpuId;
 const HEADER_WORDS: usize = 3;
 
 pub struct Group {
-    /// The leader first.
-    members: Vec<File>,
-    bytes: Vec<u8>,
-    counts: Vec<u64>,
+    leader: File,
+    /// What the last read gave. That of a usual group needs no block of its own.
+    words: SmallVec<[u64; HEADER_WORDS + 5]>,
+    _followers: Vec<File>,
 }
 
 impl Group {
     /// Opens `events` on `cpu`, for everything that runs there or only for the tasks of `cgroup`.
     pub fn open(cpu: CpuId, events: &[PerfEvent], cgroup: Option<BorrowedFd<'_>>) -> io::Result<Self> {
-        let mut members: Vec<File> = Vec::with_capacity(events.len());
-        for event in events {
-            members.push(open_event(event, cpu, members.first(), cgroup)?);
-        }
-        if members.is_empty() {
-            return Err(io::ErrorKind::InvalidInput.into());
-        }
-        Ok(Self { members, bytes: vec![0; 8 * (HEADER_WORDS + events.len())], counts: vec![0; events.len()] })
+        let (first, others) = events.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let leader = open_event(first, cpu, None, cgroup)?;
+        let followers = others.iter().map(|event| open_event(event, cpu, Some(&leader), cgroup));
+        let _followers = followers.collect::<io::Result<_>>()?;
+        Ok(Self { leader, words: smallvec![0; HEADER_WORDS + events.len()], _followers })
     }
 }
 
@@ -71,24 +69,23 @@ fn check(status: i32) -> io::Result<i32> {
 impl PerfGroup for Group {
     fn enable(&mut self) -> io::Result<()> {
         // SAFETY: the descriptor is an open event, and the argument is no pointer.
-        check(unsafe { ioctls::ENABLE(self.members[0].as_raw_fd(), 0) }).map(drop)
+        check(unsafe { ioctls::ENABLE(self.leader.as_raw_fd(), 0) }).map(drop)
     }
 
     fn disable(&mut self) -> io::Result<()> {
         // SAFETY: as in `enable`.
-        check(unsafe { ioctls::DISABLE(self.members[0].as_raw_fd(), 0) }).map(drop)
+        check(unsafe { ioctls::DISABLE(self.leader.as_raw_fd(), 0) }).map(drop)
     }
 
     fn read(&mut self) -> io::Result<PerfReading<'_>> {
-        let length = self.members[0].read(&mut self.bytes)?;
-        let mut words = self.bytes[..length].as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
-        let (Some(_), Some(enabled), Some(running)) = (words.next(), words.next(), words.next()) else {
+        let words = self.words.as_mut_slice();
+        // SAFETY: the bytes are those of `words`, which any values suit.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(words.as_mut_ptr().cast::<u8>(), size_of_val(words)) };
+        let length = rustix::io::read(&self.leader, bytes)?;
+        let [_, enabled, running, ref counts @ ..] = words[..length / size_of::<u64>()] else {
             return Err(io::ErrorKind::UnexpectedEof.into());
         };
-        self.counts.clear();
-        self.counts.extend(words);
-        let [enabled, running] = [enabled, running].map(Duration::from_nanos);
-        Ok(PerfReading { enabled, running, counts: &self.counts })
+        Ok(PerfReading { enabled: Duration::from_nanos(enabled), running: Duration::from_nanos(running), counts })
     }
 }
 

@@ -134,6 +134,11 @@ impl Holds {
         }
     }
 
+    pub fn any(&self) -> bool {
+        !self.claims.is_empty()
+    }
+
+    #[inline]
     pub fn cover(&self, cpu: CpuId) -> bool {
         self.claims.iter().any(|claim| claim.covers(cpu))
     }

@@ -114,6 +114,7 @@ impl Sampler {
             topology: &self.readings.machine.topology,
             energy: &self.book.unbilled,
             cpus: &self.readings.activity,
+            busy_jiffies: &self.readings.busy.jiffies,
             meters: &self.book.totals,
         });
         self.book.unbilled.clear();

@@ -12,6 +12,10 @@ use crate::topology::CpuId;
 
 /// One works while the other waits for a CPU to answer.
 const WORKERS: usize = 2;
+/// Waking a worker wakes a CPU. So with fewer jobs than this, the second joins in only if the round is slow.
+const JOBS_FOR_ALL: usize = 32;
+/// A round is slow after this long, or after a quarter of its time.
+const SLOW_ROUND: Duration = Duration::from_millis(50);
 /// No more threads are started while this many hang.
 const MOST_STUCK: usize = 256;
 /// A worker that has spent this long on one job is replaced.
@@ -27,10 +31,20 @@ pub trait Job: Send + 'static {
 
 struct Worker {
     id: u64,
-    /// Since when it has had its job.
-    busy: Option<Instant>,
+    /// How many jobs it has taken, unless it is idle.
+    busy: Option<u64>,
+    /// Since when the caller has seen it on the same one. The workers read no clock for this.
+    watched: Option<(u64, Instant)>,
     /// Its thread, and the CPU to which that is bound.
     bound: Option<(Pid, CpuId)>,
+}
+
+impl Worker {
+    fn is_stuck(&mut self) -> bool {
+        let same = |job| self.watched.filter(|&(watched, _)| watched == job);
+        self.watched = self.busy.map(|job| same(job).unwrap_or_else(|| (job, Instant::now())));
+        self.watched.is_some_and(|(_, since)| since.elapsed() >= PATIENCE)
+    }
 }
 
 struct State<J> {
@@ -88,14 +102,20 @@ impl<J: Job> Pool<J> {
         let (round, before) = (state.round, state.waiting.len());
         state.waiting.extend(jobs.map(|job| (round, job)));
         state.outstanding = state.waiting.len() - before;
-        self.shared.work_arrived.notify_all();
+        let pause =
+            SLOW_ROUND.min(deadline.saturating_duration_since(Instant::now()) / 4).max(Duration::from_millis(1));
         loop {
             self.replace_stuck_workers(&mut state);
             let left = deadline.saturating_duration_since(Instant::now());
+            match state.waiting.len() {
+                0 => {}
+                1..JOBS_FOR_ALL => self.shared.work_arrived.notify_one(),
+                _ => self.shared.work_arrived.notify_all(),
+            }
             if state.outstanding == 0 || left.is_zero() {
                 break;
             }
-            let woken = self.shared.round_ended.wait_timeout(state, left.min(PATIENCE / 2));
+            let woken = self.shared.round_ended.wait_timeout(state, left.min(pause));
             state = woken.unwrap_or_else(PoisonError::into_inner).0;
         }
         done.append(&mut state.done);
@@ -108,7 +128,7 @@ impl<J: Job> Pool<J> {
     }
 
     fn replace_stuck_workers(&self, state: &mut State<J>) {
-        for worker in state.workers.extract_if(.., |worker| worker.busy.is_some_and(|it| it.elapsed() >= PATIENCE)) {
+        for worker in state.workers.extract_if(.., Worker::is_stuck) {
             state.stuck += 1;
             // It may only be waiting behind a real-time task that has started there since.
             worker.bound.inspect(|&(thread, cpu)| self.shared.host.evict(thread, cpu));
@@ -121,13 +141,13 @@ impl<J: Job> Pool<J> {
                 // The next round tries again, and meanwhile the readings are seen to be overdue.
                 break;
             }
-            state.workers.push(Worker { id, busy: None, bound: None });
+            state.workers.push(Worker { id, busy: None, watched: None, bound: None });
         }
     }
 }
 
 fn work<J: Job>(shared: &Shared<J>, id: u64) {
-    let (thread, mut on) = (gettid(), None);
+    let (thread, mut on, mut jobs) = (gettid(), None, 0);
     let mut state = shared.lock();
     while !state.closed {
         let Some(worker) = state.workers.iter().position(|worker| worker.id == id) else {
@@ -135,8 +155,9 @@ fn work<J: Job>(shared: &Shared<J>, id: u64) {
             return;
         };
         if let Some((round, mut job)) = state.waiting.pop_front() {
-            state.workers[worker] =
-                Worker { id, busy: Some(Instant::now()), bound: job.wants().map(|cpu| (thread, cpu)) };
+            let worker = &mut state.workers[worker];
+            jobs += 1;
+            (worker.busy, worker.bound) = (Some(jobs), job.wants().map(|cpu| (thread, cpu)));
             drop(state);
             if on != job.wants() {
                 on = job.wants();

@@ -22,6 +22,7 @@ use crate::accounting::CpuActivity;
 use crate::config::Config;
 use crate::fold::Table;
 use crate::groups::Selection;
+use crate::hw::busy::BusyTimes;
 use crate::machine::{self, Machine};
 use crate::topology::cpulist;
 
@@ -47,6 +48,8 @@ pub struct Readings {
     pub incidents: Incidents,
     /// Of the CPUs that were read in the last round.
     pub activity: Vec<CpuActivity>,
+    /// As of the last round's beginning. They are read only if the accounts or resting cores need them.
+    pub busy: BusyTimes,
     pub holds: Holds,
     pub roster: Roster,
     hotplug: Hotplug,
@@ -67,6 +70,7 @@ impl Readings {
             inventory: Inventory::take(&machine),
             counters: Counters::new(&machine, state_dir),
             holds: Holds::open(state_dir),
+            busy: BusyTimes::open(&*host),
             hotplug: Hotplug::new(&machine),
             suspended: host.suspended(),
             retried: host.now(),
@@ -167,7 +171,7 @@ impl Readings {
         }
         self.receive(!asleep.is_zero());
         let now = self.machine.host.now();
-        self.pool.each_waiting(|visit| self.roster.excuse(visit.errand, now));
+        self.pool.each_waiting(|visit| self.roster.excuse(visit, now));
         self.roster.deal_with_hangs(now, &mut self.meters, &mut self.counters, &mut self.incidents);
         if self.roster.stale {
             self.roster.assign(&self.machine, &self.meters, &mut self.counters);
@@ -190,7 +194,12 @@ impl Readings {
         }
         self.holds.refresh();
         counters.begin_round(machine, &self.holds);
-        rest.decide(now, if counters.phase == Phase::Count { neglect } else { Duration::ZERO });
+        if self.config.accounting.enabled || rest.any_quiet() {
+            self.busy.read(machine.topology.cpus.len());
+        } else {
+            self.busy.jiffies.clear();
+        }
+        rest.decide(now, if counters.phase == Phase::Count { neglect } else { Duration::ZERO }, &self.busy.jiffies);
         self.roster.send(meters, now, &mut self.in_transit[0], |visit, station, fresh| {
             let cpu = visit.taps.cpu();
             let own = visit.errand == Errand::Cpu(cpu);

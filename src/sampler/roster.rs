@@ -11,7 +11,7 @@ use super::inventory::driver_of;
 use super::meters::Meters;
 use super::site::Site;
 use super::taps::Tap;
-use super::visit::{Errand, Visit};
+use super::visit::{Errand, Ticket, Visit};
 use crate::events::Unit;
 use crate::machine::Machine;
 use crate::topology::CpuId;
@@ -21,12 +21,13 @@ const OVERDUE: Duration = Duration::from_millis(1500);
 /// How many of a socket's CPUs may hang on its registers before the source is blamed.
 const MOST_ABANDONED: usize = 3;
 
-pub struct Slot {
+struct Slot {
+    errand: Errand,
     /// `None` while it is out.
     visit: Option<Box<Visit>>,
-    pub cpu: CpuId,
+    cpu: CpuId,
     meters: Vec<usize>,
-    pub station: Option<usize>,
+    station: Option<usize>,
     /// Its CPU is offline. The visit is kept, because it knows what was programmed.
     parked: bool,
     /// The visit's taps are those of an earlier assignment.
@@ -34,14 +35,18 @@ pub struct Slot {
     slow_due: bool,
     sent: Duration,
     hangs: bool,
-    ticket: usize,
+    issue: usize,
     /// The CPUs on which visits that were given up on still hang.
     abandoned: Vec<CpuId>,
 }
 
 #[derive(Default)]
 pub struct Roster {
-    slots: BTreeMap<Errand, Slot>,
+    /// Only ever appended to, so a visit knows its own.
+    slots: Vec<Slot>,
+    by_errand: BTreeMap<Errand, usize>,
+    /// The slots in the order in which their visits go out.
+    order: Vec<usize>,
     /// CPUs that fail or hang. What they share with others is read through those.
     unwell: BTreeSet<CpuId>,
     /// The assignment has to be made again.
@@ -52,11 +57,11 @@ pub struct Roster {
 
 impl Roster {
     fn slot(&mut self, errand: Errand, cpu: CpuId) -> &mut Slot {
-        let slot = self.slots.entry(errand).or_insert_with(|| {
-            let (meters, station, sent, abandoned) = Default::default();
-            let visit = Some(Visit::new(errand, 0, cpu));
-            Slot {
-                visit,
+        let index = *self.by_errand.entry(errand).or_insert_with(|| {
+            let (index, (meters, station, sent, abandoned)) = (self.slots.len(), Default::default());
+            self.slots.push(Slot {
+                errand,
+                visit: Some(Visit::new(errand, Ticket { slot: index, issue: 0 }, cpu)),
                 cpu,
                 meters,
                 station,
@@ -65,10 +70,12 @@ impl Roster {
                 slow_due: true,
                 sent,
                 hangs: false,
-                ticket: 0,
+                issue: 0,
                 abandoned,
-            }
+            });
+            index
         });
+        let slot = &mut self.slots[index];
         slot.cpu = cpu;
         slot
     }
@@ -76,7 +83,7 @@ impl Roster {
     /// Gives each meter and each PMU to a visit.
     pub fn assign(&mut self, machine: &Machine, meters: &Meters, counters: &mut Counters) {
         (self.stale, self.assignments) = (false, self.assignments + 1);
-        self.slots.values_mut().for_each(|slot| slot.meters.clear());
+        self.slots.iter_mut().for_each(|slot| slot.meters.clear());
         let online: BTreeSet<_> = machine.topology.cpus.iter().map(|cpu| cpu.id).collect();
         self.unwell.retain(|cpu| online.contains(cpu));
         for &cpu in online.difference(&machine.excluded) {
@@ -86,7 +93,8 @@ impl Roster {
             let Some(route) = meter.route() else { continue };
             let shared = matches!(meter.site.site, Site::Machine | Site::Package { .. });
             let shared = shared.then_some(Errand::Meters(meter.site.site, route.source));
-            let abandoned = shared.and_then(|errand| self.slots.get(&errand)).map_or(&[][..], |slot| &slot.abandoned);
+            let known = shared.and_then(|errand| self.by_errand.get(&errand));
+            let abandoned = known.map_or(&[][..], |&index| &self.slots[index].abandoned);
             let cpu = meter.site.reader(|cpu| !self.unwell.contains(&cpu) && !abandoned.contains(&cpu));
             self.slot(shared.unwrap_or(Errand::Cpu(cpu)), cpu).meters.push(index);
         }
@@ -100,19 +108,24 @@ impl Roster {
             };
             self.slot(errand, station.cpu).station = Some(index);
         }
-        for slot in self.slots.values_mut() {
+        for slot in &mut self.slots {
             (slot.parked, slot.outdated, slot.slow_due) = (!online.contains(&slot.cpu), true, true);
             slot.meters.shrink_to_fit();
         }
+        // Energy is read first, and each CPU that serves others has its own visit while it is still awake from that.
+        let is_shared = |slot: &&Slot| !matches!(slot.errand, Errand::Cpu(_));
+        let serving: BTreeSet<_> = self.slots.iter().filter(is_shared).map(|slot| slot.cpu).collect();
+        self.order = self.by_errand.values().copied().collect();
+        self.order.sort_by_key(|&index| (!serving.contains(&self.slots[index].cpu), self.slots[index].cpu));
     }
 
     pub fn read_slow_meters_next(&mut self) {
-        self.slots.values_mut().for_each(|slot| slot.slow_due = true);
+        self.slots.iter_mut().for_each(|slot| slot.slow_due = true);
     }
 
     /// The visits that are at home.
     pub fn at_home(&mut self) -> impl Iterator<Item = &mut Visit> {
-        self.slots.values_mut().filter_map(|slot| slot.visit.as_deref_mut())
+        self.slots.iter_mut().filter_map(|slot| slot.visit.as_deref_mut())
     }
 
     /// Appends to `out` each visit at home that `prepare` wants sent. It is told whether the visit has new taps.
@@ -123,7 +136,8 @@ impl Roster {
         out: &mut impl Extend<Box<Visit>>,
         mut prepare: impl FnMut(&mut Visit, Option<usize>, bool) -> bool,
     ) {
-        for slot in self.slots.values_mut() {
+        for &index in &self.order {
+            let slot = &mut self.slots[index];
             let Some(visit) = &mut slot.visit else { continue };
             let fresh = std::mem::take(&mut slot.outdated);
             if fresh {
@@ -145,8 +159,8 @@ impl Roster {
     pub fn receive(&mut self, visit: Box<Visit>) -> Option<(&mut Visit, Option<usize>, bool)> {
         let cpu = visit.taps.cpu();
         let own = visit.errand == Errand::Cpu(cpu);
-        let hung = self.slots.get(&visit.errand)?.hangs;
-        match visit.taps.cpu_answers().or((own && hung).then_some(true)) {
+        let slot = &mut self.slots[visit.ticket.slot];
+        match visit.taps.cpu_answers().or((own && slot.hangs).then_some(true)) {
             Some(false) if self.unwell.insert(cpu) => {
                 warn!("CPU {cpu} fails every read: what it shares with others is read through them");
                 self.stale = true;
@@ -157,8 +171,7 @@ impl Roster {
             }
             _ => {}
         }
-        let slot = self.slots.get_mut(&visit.errand)?;
-        if visit.ticket != slot.ticket {
+        if visit.ticket.issue != slot.issue {
             slot.abandoned.retain(|&hung| hung != cpu);
             return None;
         }
@@ -167,10 +180,8 @@ impl Roster {
     }
 
     /// A visit that still waits for a worker is late, but its CPU is not to blame.
-    pub fn excuse(&mut self, errand: Errand, now: Duration) {
-        if let Some(slot) = self.slots.get_mut(&errand) {
-            slot.sent = now;
-        }
+    pub fn excuse(&mut self, visit: &Visit, now: Duration) {
+        self.slots[visit.ticket.slot].sent = now;
     }
 
     /// Takes away the series of visits that hang, and finds other ways to what they were to read.
@@ -181,24 +192,23 @@ impl Roster {
         counters: &mut Counters,
         incidents: &mut Incidents,
     ) {
-        for (&errand, slot) in
-            self.slots.iter_mut().filter(|(_, slot)| slot.visit.is_none() && now - slot.sent >= OVERDUE)
-        {
+        let is_overdue = |slot: &Slot| slot.visit.is_none() && now - slot.sent >= OVERDUE;
+        for (index, slot) in self.slots.iter_mut().enumerate().filter(|(_, slot)| is_overdue(slot)) {
             incidents.error(Fault::Hangs);
             slot.hangs = true;
             slot.meters.iter().for_each(|&index| meters.all[index].go_dark());
             if let Some(index) = slot.station {
                 counters.stations[index].tally = None;
             }
-            match errand {
+            match slot.errand {
                 Errand::Cpu(cpu) if self.unwell.insert(cpu) => {
                     warn!("CPU {cpu} hangs: what it shares with others is read through them");
                     self.stale = true;
                 }
                 Errand::Meters(_, source) if driver_of(source).is_some() && slot.abandoned.len() < MOST_ABANDONED => {
                     slot.abandoned.push(slot.cpu);
-                    (slot.ticket, slot.hangs, self.stale) = (slot.ticket + 1, false, true);
-                    slot.visit = Some(Visit::new(errand, slot.ticket, slot.cpu));
+                    (slot.issue, slot.hangs, self.stale) = (slot.issue + 1, false, true);
+                    slot.visit = Some(Visit::new(slot.errand, Ticket { slot: index, issue: slot.issue }, slot.cpu));
                 }
                 Errand::Meters(..) => {
                     slot.meters.iter().for_each(|&index| meters.all[index].abandon_route());
@@ -210,15 +220,15 @@ impl Roster {
     }
 
     pub fn any_out(&self) -> bool {
-        self.slots.values().any(|slot| slot.visit.is_none())
+        self.slots.iter().any(|slot| slot.visit.is_none())
     }
 
     /// Whether there are CPUs to read and all of them hang.
     pub fn is_stuck(&self) -> bool {
-        let working = |(errand, slot): &(&Errand, &Slot)| {
-            matches!(errand, Errand::Cpu(_)) && !slot.parked && (slot.hangs || !slot.meters.is_empty())
+        let working = |slot: &&Slot| {
+            matches!(slot.errand, Errand::Cpu(_)) && !slot.parked && (slot.hangs || !slot.meters.is_empty())
         };
         let mut cpus = self.slots.iter().filter(working).peekable();
-        cpus.peek().is_some() && cpus.all(|(_, slot)| slot.hangs)
+        cpus.peek().is_some() && cpus.all(|slot| slot.hangs)
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use nix::errno::Errno;
+use smallvec::SmallVec;
 
 use super::fault::Fault;
 use crate::hw::diagnosis::errno;
@@ -80,14 +81,15 @@ impl Tap {
 
 pub struct Taps {
     cpu: CpuId,
-    pub taps: Vec<Tap>,
+    /// A thread's clocks, and their group, are kept in the visit itself.
+    pub taps: SmallVec<[Tap; 4]>,
     msr: Vec<MsrPort>,
-    perf: Vec<PerfPort>,
+    perf: SmallVec<[PerfPort; 1]>,
 }
 
 impl Taps {
     pub fn new(cpu: CpuId) -> Self {
-        Self { cpu, taps: Vec::new(), msr: Vec::new(), perf: Vec::new() }
+        Self { cpu, taps: SmallVec::new(), msr: Vec::new(), perf: SmallVec::new() }
     }
 
     pub fn cpu(&self) -> CpuId {
@@ -100,6 +102,7 @@ impl Taps {
 
     /// Whether the last reading found the CPU's registers answering. `None` if it did not try them.
     pub fn cpu_answers(&self) -> Option<bool> {
+        self.msr.first()?;
         let mut tried =
             self.taps.iter().filter(|tap| matches!(tap.access, Access::Msr { .. })).filter_map(|tap| tap.outcome);
         tried.next().map(|outcome| !matches!(outcome, Err(Fault::CpuFails(..))))
@@ -110,7 +113,7 @@ impl Taps {
     }
 
     /// Replaces the taps. Devices that are still wanted stay open, so that perf's counts go on.
-    pub fn connect(&mut self, cpu: CpuId, mut taps: Vec<Tap>) {
+    pub fn connect(&mut self, cpu: CpuId, mut taps: SmallVec<[Tap; 4]>) {
         taps.shrink_to_fit();
         if cpu != self.cpu {
             self.msr.clear();
@@ -129,6 +132,10 @@ impl Taps {
                 _ => {}
             }
         }
+        for port in &mut self.perf {
+            let tap_of = |&event| taps.iter().position(|tap| tap.event().is_some_and(|(its, _)| its == event));
+            port.taps = port.events.iter().map(|event| tap_of(event).map(|index| index as u16)).collect();
+        }
         (self.cpu, self.taps) = (cpu, taps);
     }
 
@@ -140,7 +147,8 @@ impl Taps {
             port.events.push(event);
         } else {
             self.perf.reserve_exact(1);
-            self.perf.push(PerfPort { cpu, events: vec![event], group: None, epoch: 0, enabled: Duration::ZERO });
+            let (events, taps) = (vec![event], SmallVec::new());
+            self.perf.push(PerfPort { cpu, events, taps, group: None, epoch: 0, enabled: Duration::ZERO });
         }
     }
 
@@ -236,6 +244,8 @@ impl MsrPort {
 struct PerfPort {
     cpu: CpuId,
     events: Vec<PerfEvent>,
+    /// The index of each event's tap, if it still has one.
+    taps: SmallVec<[Option<u16>; 4]>,
     group: Option<Box<dyn PerfGroup>>,
     epoch: u32,
     enabled: Duration,
@@ -247,9 +257,7 @@ impl PerfPort {
         let outcome = outcome.or_else(|| self.read_open_group(taps)).unwrap_or(Err(Fault::PerfRead(Errno::ENODEV)));
         if let Err(fault) = outcome {
             self.group = None;
-            let members =
-                taps.iter_mut().filter(|tap| tap.event().is_some_and(|(event, _)| self.events.contains(&event)));
-            members.for_each(|tap| tap.outcome = Some(Err(fault)));
+            self.taps.iter().flatten().for_each(|&tap| taps[usize::from(tap)].outcome = Some(Err(fault)));
         }
     }
 
@@ -263,9 +271,9 @@ impl PerfPort {
             return None;
         }
         self.enabled = reading.enabled;
-        for tap in taps {
-            if let Some(index) = tap.event().and_then(|(event, _)| self.events.iter().position(|&ours| ours == event)) {
-                tap.outcome = Some(Ok(Raw { value: reading.counts[index], companion: 0, epoch: self.epoch }));
+        for (&tap, &value) in self.taps.iter().zip(reading.counts) {
+            if let Some(tap) = tap {
+                taps[usize::from(tap)].outcome = Some(Ok(Raw { value, companion: 0, epoch: self.epoch }));
             }
         }
         Some(Ok(()))

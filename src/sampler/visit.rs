@@ -11,7 +11,7 @@ use crate::events::Unit;
 use crate::hw::Host;
 use crate::topology::CpuId;
 
-/// What a visit is for. Visits go out in this order, so energy is read first.
+/// What a visit is for. One CPU's visits go out in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Errand {
     /// The meters that a socket's CPUs share. Each source has its own visit, so that it hangs alone.
@@ -20,14 +20,21 @@ pub enum Errand {
     Cpu(CpuId),
 }
 
+/// A visit's place in the roster.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    pub slot: usize,
+    /// It tells a visit that was given up on from the one that replaced it.
+    pub issue: usize,
+}
+
 pub struct Visit {
     pub errand: Errand,
-    /// It tells a visit that was given up on from the one that replaced it.
-    pub ticket: usize,
+    pub ticket: Ticket,
     pub taps: Taps,
     pub slow_too: bool,
     pub sweep: Option<Box<Sweep>>,
-    pub pmu: Option<Box<Pmu>>,
+    pub pmu: Option<Pmu>,
     /// It is to run on its CPU, and not reach it by interrupts.
     pub in_person: bool,
     pub stamp: Stamp,
@@ -35,7 +42,7 @@ pub struct Visit {
 }
 
 impl Visit {
-    pub fn new(errand: Errand, ticket: usize, cpu: CpuId) -> Box<Self> {
+    pub fn new(errand: Errand, ticket: Ticket, cpu: CpuId) -> Box<Self> {
         let (sweep, pmu, stamp, took) = Default::default();
         Box::new(Self {
             errand,

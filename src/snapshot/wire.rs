@@ -2,7 +2,6 @@
 //!
 //! Both ends are one program that has forked, so the format needs no version.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,15 +16,14 @@ pub struct Stamped {
     pub snapshot: Snapshot,
 }
 
-/// The layout if it has changed, and the values.
-type SectionMessage<'a> = (Option<Arc<Layout>>, Cow<'a, [f64]>);
-
+/// The values of each section follow it, as they lie in memory.
 #[derive(Serialize, Deserialize)]
-struct Message<'a> {
+struct Header {
     at: Duration,
     interval: Duration,
     stuck: bool,
-    sections: [SectionMessage<'a>; 3],
+    /// Those that have changed.
+    layouts: [Option<Arc<Layout>>; 3],
     status: Option<Arc<Status>>,
 }
 
@@ -47,36 +45,41 @@ pub struct Encoder {
 impl Encoder {
     /// Appends a message to `bytes`. It allocates only if they lack the room.
     pub fn encode(&mut self, Stamped { at, snapshot }: &Stamped, bytes: &mut Vec<u8>) {
-        let sections = std::array::from_fn(|index| {
+        let layouts = std::array::from_fn(|index| {
             let section = &snapshot.sections[index];
             let version = section.layout.version();
             let changed = self.layouts[index].replace(version) != Some(version);
-            (changed.then(|| Arc::clone(&section.layout)), Cow::Borrowed(section.values.as_slice()))
+            changed.then(|| Arc::clone(&section.layout))
         });
         let sent = self.status.replace(Arc::clone(&snapshot.status));
         let status = self.status.clone().filter(|status| sent.is_none_or(|sent| !Arc::ptr_eq(&sent, status)));
-        let message = Message { at: *at, interval: snapshot.interval, stuck: snapshot.stuck, sections, status };
-        postcard::to_io(&message, bytes).expect("a vector takes any plain data");
+        let header = Header { at: *at, interval: snapshot.interval, stuck: snapshot.stuck, layouts, status };
+        postcard::to_io(&header, &mut *bytes).expect("a vector takes any plain data");
+        for section in &snapshot.sections {
+            let start = bytes.len();
+            bytes.resize(start + size_of_val(section.values.as_slice()), 0);
+            for (place, value) in bytes[start..].as_chunks_mut().0.iter_mut().zip(&section.values) {
+                *place = value.to_ne_bytes();
+            }
+        }
     }
 }
 
 /// The snapshot in `bytes`. What the message leaves out is as in `previous`.
 pub fn decode(bytes: &[u8], previous: &Snapshot) -> Result<Stamped, WireError> {
-    let message: Message<'_> = postcard::from_bytes(bytes)?;
-    let status = message.status.unwrap_or_else(|| Arc::clone(&previous.status));
-    let mut snapshot = Snapshot { interval: message.interval, stuck: message.stuck, status, ..Snapshot::default() };
-    for ((section, old), (layout, values)) in snapshot.sections.iter_mut().zip(&previous.sections).zip(message.sections)
-    {
+    let (header, mut rest) = postcard::take_from_bytes::<Header>(bytes)?;
+    let status = header.status.unwrap_or_else(|| Arc::clone(&previous.status));
+    let mut snapshot = Snapshot { interval: header.interval, stuck: header.stuck, status, ..Snapshot::default() };
+    for ((section, old), layout) in snapshot.sections.iter_mut().zip(&previous.sections).zip(header.layouts) {
         if layout.as_ref().is_some_and(|layout| !layout.is_consistent()) {
             return Err(WireError::Inconsistent);
         }
         section.layout = layout.unwrap_or_else(|| Arc::clone(&old.layout));
-        section.values = values.into_owned();
-        if section.values.len() != section.layout.series_count() {
-            return Err(WireError::Inconsistent);
-        }
+        let length = section.layout.series_count().saturating_mul(size_of::<f64>());
+        let values = rest.split_off(..length).ok_or(WireError::Inconsistent)?;
+        section.values = values.as_chunks().0.iter().map(|&value| f64::from_ne_bytes(value)).collect();
     }
-    Ok(Stamped { at: message.at, snapshot })
+    if rest.is_empty() { Ok(Stamped { at: header.at, snapshot }) } else { Err(WireError::Inconsistent) }
 }
 
 #[cfg(test)]

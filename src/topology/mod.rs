@@ -2,12 +2,14 @@
 
 pub mod cpulist;
 mod numbering;
+mod per_cpu;
 mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 pub use self::numbering::{Member, Sighting};
+pub use self::per_cpu::PerCpu;
 
 /// A logical CPU as the kernel numbers it. Sparse after hotplug, so never an index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use crate::accounting::{Accountant, Energy, Measured};
 use crate::config::Config;
+use crate::hw::busy::BusyTimes;
 use crate::hw::linux::Linux;
 use crate::machine::Machine;
 use crate::platform::Domain;
@@ -51,7 +52,10 @@ fn attribute(top: &Path, mount: &str, made: &mut Made) {
     let domain = Domain::Package;
     let energy = |socket| Energy { socket, domain, microjoules: 1 << 30, seconds: 1.0, recovered: false };
     let energy = [energy(topology.cpus[0].socket)];
-    accountant.tick(&Measured { now, wall_clock, topology, energy: &energy, cpus: &[], meters: &[] });
+    let mut kernel = BusyTimes::open(&*machine.host);
+    kernel.read(topology.cpus.len());
+    let (energy, busy_jiffies) = (&energy, &kernel.jiffies);
+    accountant.tick(&Measured { now, wall_clock, topology, energy, cpus: &[], busy_jiffies, meters: &[] });
     let mut snapshot = Snapshot::default();
     accountant.section(&mut snapshot.sections[2]);
     let [light, heavy] = burnt.map(|(unit, seconds)| {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::accounting::{Accountant, CpuActivity, Energy, Measured, Restored, StoredMeter};
 use crate::config::Config;
+use crate::hw::busy::BusyTimes;
 use crate::hw::cgroup::{Cgroups, JobFile};
 use crate::hw::{Attribute, Host, Msr, MsrDriver, PerfEvent, PerfGroup};
 use crate::machine::Machine;
@@ -254,23 +255,17 @@ impl Node {
         };
         let cpus: Vec<_> = (0..4).filter(|_| self.has_aperf).map(activity).collect();
         let (accountant, topology) = (self.accountant.as_mut().unwrap(), &self.machine.topology);
-        accountant.tick(&Measured { now, wall_clock, topology, energy: &energy, cpus: &cpus, meters: &self.meters });
+        let mut kernel = BusyTimes::open(&self.shared);
+        kernel.read(4);
+        let (energy, cpus, busy_jiffies, meters) = (&energy, &cpus, &kernel.jiffies, &self.meters);
+        accountant.tick(&Measured { now, wall_clock, topology, energy, cpus, busy_jiffies, meters });
         accountant.section(&mut self.snapshot.sections[2]);
     }
 
     fn read_meter(&mut self, socket: u32) -> Energy {
         let ((microjoules, seconds), domain) = (std::mem::take(&mut self.unread[socket as usize]), Domain::Package);
         if !self.meters.iter().any(|meter| meter.socket == socket) {
-            let (die, microjoules, unmeasured_seconds, read_at, register_microjoules) = Default::default();
-            self.meters.push(StoredMeter {
-                socket,
-                die,
-                domain,
-                microjoules,
-                unmeasured_seconds,
-                read_at,
-                register_microjoules,
-            });
+            self.meters.push(StoredMeter::new(socket, 0, domain, Duration::ZERO));
         }
         self.meters.iter_mut().find(|meter| meter.socket == socket).unwrap().microjoules += microjoules;
         Energy { socket, domain, microjoules, seconds, recovered: self.recovering }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::guard::Undo;
 use super::program::Program;
 use crate::config::Source;
@@ -11,6 +13,9 @@ use crate::sampler::fault::{Doubt, Fault};
 use crate::sampler::taps::Stamp;
 use crate::schedule::Plan;
 use crate::topology::CpuId;
+
+/// State for this many events is kept in place and not in a block of its own, which a tick would have to fetch.
+pub const FEW: usize = 4;
 
 /// The counters that no one else holds, as the masks of a [`crate::schedule::Bank`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,7 +43,7 @@ impl PartialEq for Turn {
 #[derive(Clone, Debug, Default)]
 pub struct Stretch {
     /// For each of the set's placements, unless its counter cannot be believed.
-    pub counts: Vec<Option<f64>>,
+    pub counts: SmallVec<[Option<f64>; FEW]>,
     /// `None` if the set counted from one visit to the next without a break.
     pub part: Option<Part>,
     pub doubt: Option<Doubt>,
@@ -86,31 +91,34 @@ pub enum Order {
 /// The counters of one site, through one source. Its lanes count the same events, and are summed.
 pub struct Pmu {
     pub source: Source,
-    lanes: Vec<Box<dyn Lane>>,
+    lanes: SmallVec<[Box<dyn Lane>; 1]>,
     pub order: Order,
     /// The turn that is being counted, and since which visit.
     running: Option<(Turn, Duration)>,
     /// It may have something to put back.
     holding: bool,
     surveyed: bool,
-    /// The turn that `stretch` belongs to, and when it began.
-    pub counted: Option<(Turn, Duration)>,
-    pub stretch: Stretch,
-    spare: Stretch,
+    /// When `stretch` began, if the last visit collected one.
+    since: Option<Duration>,
+    /// The turn that it belongs to, unless that is still running.
+    ended: Option<Turn>,
+    stretch: Stretch,
+    spare: Option<Box<Stretch>>,
     pub outcome: Result<(), Fault>,
 }
 
 impl Pmu {
     pub fn new(source: Source, lanes: Vec<Box<dyn Lane>>) -> Self {
-        let (running, counted, stretch, spare) = Default::default();
+        let (running, since, ended, stretch, spare) = Default::default();
         Self {
             source,
-            lanes,
+            lanes: lanes.into_iter().collect(),
             order: Order::Survey,
             running,
             holding: false,
             surveyed: false,
-            counted,
+            since,
+            ended,
             stretch,
             spare,
             outcome: Ok(()),
@@ -135,8 +143,14 @@ impl Pmu {
         self.lanes.iter_mut().for_each(|lane| lane.hope());
     }
 
+    /// What the last visit collected: the turn, since when it had counted, and what.
+    pub fn take_stretch(&mut self) -> Option<(&Turn, Duration, &mut Stretch)> {
+        let turn = self.ended.as_ref().or(self.running.as_ref().map(|(turn, _)| turn));
+        Some((turn?, self.since.take()?, &mut self.stretch))
+    }
+
     pub fn visit(&mut self, host: &dyn Host, cpu: CpuId, stamp: Stamp) {
-        self.counted = None;
+        (self.since, self.ended) = (None, None);
         self.outcome = self.obey(host, cpu, stamp);
     }
 
@@ -150,14 +164,16 @@ impl Pmu {
             self.lanes.iter_mut().try_for_each(|lane| lane.survey(host, cpu))?;
         } else if let Some((turn, since)) = running {
             self.collect(&turn, stamp)?;
-            self.counted = Some((turn, since));
+            (self.since, self.ended) = (Some(since), Some(turn));
         }
         match &self.order {
             Order::Survey => {}
             Order::Count(turn) => {
                 self.holding = true;
                 self.lanes.iter_mut().try_for_each(|lane| lane.count(host, turn))?;
-                self.running = Some((turn.clone(), stamp.at));
+                // All CPUs share the program, so its count of owners is not touched without need.
+                let turn = self.ended.take_if(|ended| ended == turn).unwrap_or_else(|| turn.clone());
+                self.running = Some((turn, stamp.at));
             }
             Order::Release => {
                 self.lanes.iter_mut().try_for_each(|lane| lane.release())?;
@@ -172,13 +188,13 @@ impl Pmu {
     fn collect(&mut self, turn: &Turn, stamp: Stamp) -> Result<(), Fault> {
         let ending = !matches!(&self.order, Order::Count(next) if next == turn);
         for (index, lane) in self.lanes.iter_mut().enumerate() {
-            let stretch = if index == 0 { &mut self.stretch } else { &mut self.spare };
+            let stretch = if index == 0 { &mut self.stretch } else { self.spare.get_or_insert_default() };
             stretch.counts.clear();
             stretch.counts.resize(turn.placements().len(), None);
             (stretch.part, stretch.doubt) = (None, None);
             lane.collect(turn, ending, stretch)?;
-            if index > 0 {
-                self.stretch.add(&self.spare);
+            if let Some(spare) = self.spare.as_ref().filter(|_| index > 0) {
+                self.stretch.add(spare);
             }
         }
         if stamp.reset {
@@ -205,6 +221,7 @@ impl Stretch {
 
 impl Turn {
     /// None if everything in the program runs free.
+    #[inline]
     pub fn placements(&self) -> &[crate::schedule::Placement] {
         self.program.plan.sets.get(self.set).map_or(&[], |set| &set.placements)
     }

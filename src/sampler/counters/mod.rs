@@ -139,8 +139,8 @@ impl Counters {
         self.tick += 1;
         let mut writes = !self.journal.leftovers.is_empty();
         for station in &mut self.stations {
-            station.lent =
-                station.post.as_ref().is_some_and(|post| post.site.cpus.iter().any(|cpu| holds.cover(cpu.id)));
+            let is_held = |post: &post::Post| post.site.cpus.iter().any(|cpu| holds.cover(cpu.id));
+            station.lent = holds.any() && station.post.as_ref().is_some_and(is_held);
             writes |= matches!(station.way(), Some(Way::Msr(..)));
         }
         if writes && !self.locked {
@@ -179,7 +179,7 @@ impl Counters {
     pub fn brief(
         &mut self,
         index: usize,
-        pmu: &mut Option<Box<Pmu>>,
+        pmu: &mut Option<Pmu>,
         machine: &Machine,
         meters: &Meters,
         table: &mut Table,
@@ -216,8 +216,8 @@ impl Counters {
     }
 
     pub fn fold(&mut self, meters: &Meters, window_seconds: f64, table: &mut Table) {
-        for station in &self.stations {
-            if let Some((tally, post)) = station.tally.as_ref().zip(station.post.as_ref()) {
+        for station in &mut self.stations {
+            if let Some((tally, post)) = station.tally.as_mut().zip(station.post.as_ref()) {
                 tally.fold(&post.seat, window_seconds, table);
             }
         }

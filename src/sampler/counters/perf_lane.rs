@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::errno::Errno;
+use smallvec::{SmallVec, smallvec};
 
-use super::lane::{Free, Lane, Part, Stretch, Turn};
+use super::lane::{FEW, Free, Lane, Part, Stretch, Turn};
 use super::program::Program;
 use crate::events::{Event, Unit};
 use crate::hw::diagnosis::errno;
@@ -33,8 +34,8 @@ pub struct Target {
 struct OpenSet {
     group: Box<dyn PerfGroup>,
     /// The placement of each member. APERF, if it is there, comes after them.
-    members: Vec<usize>,
-    counts: Vec<u64>,
+    members: SmallVec<[usize; FEW]>,
+    counts: SmallVec<[u64; FEW]>,
     enabled: Duration,
     running: Duration,
     starved: u8,
@@ -47,7 +48,7 @@ pub struct PerfLane {
     expected: Free,
     free: Free,
     program: Option<Arc<Program>>,
-    sets: Vec<Option<OpenSet>>,
+    sets: SmallVec<[Option<OpenSet>; 1]>,
     enabled: Option<usize>,
     /// Events that the kernel refuses even alone.
     refused: Vec<PerfEvent>,
@@ -90,8 +91,8 @@ impl PerfLane {
     }
 
     fn open(&mut self, host: &dyn Host, placements: &[Placement]) -> Result<Option<OpenSet>, Fault> {
-        let mut members: Vec<_> = (0..placements.len()).collect();
-        members.retain(|&index| !self.refused.contains(&self.perf_event(&placements[index].event)));
+        let mut members: SmallVec<[_; FEW]> = (0..placements.len()).collect();
+        members.retain(|&mut index| !self.refused.contains(&self.perf_event(&placements[index].event)));
         // The top-down metrics are only accepted under a leader that counts slots.
         members.sort_by_key(|&index| placements[index].event != Event::SLOTS);
         let mut events: Vec<_> = members.iter().map(|&index| self.perf_event(&placements[index].event)).collect();
@@ -102,7 +103,7 @@ impl PerfLane {
         let is_refusal = |errno| matches!(errno, Errno::EINVAL | Errno::ENOENT | Errno::EOPNOTSUPP | Errno::ENOSPC);
         let errno = match host.open_perf(self.cpu, &events) {
             Ok(group) => {
-                let (counts, enabled, running) = (vec![0; events.len()], Duration::ZERO, Duration::ZERO);
+                let (counts, enabled, running) = (smallvec![0; events.len()], Duration::ZERO, Duration::ZERO);
                 return Ok(Some(OpenSet { group, members, counts, enabled, running, starved: 0 }));
             }
             Err(error) => {

@@ -17,6 +17,7 @@ use crate::machine::Machine;
 use crate::platform::Vendor;
 use crate::sampler::inventory::Inventory;
 use crate::sampler::site::{Reached, Site};
+use crate::schedule::Bank;
 use crate::snapshot::Signal;
 use crate::topology::Cpu;
 
@@ -24,6 +25,8 @@ pub const UNITS: [Unit; 4] = [Unit::Core, Unit::L3, Unit::Fabric, Unit::Memory];
 
 /// Where CPUID does not say. A PMU that has fewer is found out by its refusals.
 const ASSUMED_COUNTERS: u8 = 6;
+
+const ALL_EXTRA_REGISTERS: u8 = (1 << Bank::EXTRA_REGISTERS.len()) - 1;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Way {
@@ -57,7 +60,7 @@ impl Way {
             Self::Perf(_, free) => *free,
             Self::Msr(.., blocks) => {
                 let Block { general, fixed, topdown_metrics, .. } = blocks[0];
-                let extra_registers = if blocks[0].has_extra_registers() { 0b111 } else { 0 };
+                let extra_registers = if blocks[0].has_extra_registers() { ALL_EXTRA_REGISTERS } else { 0 };
                 beside_watchdog(Free { general, fixed, topdown_metrics, extra_registers }, machine, inventory, unit)
             }
         }
@@ -153,7 +156,8 @@ fn perf_way(machine: &Machine, inventory: &Inventory, unit: Unit, site: &Reached
             let free = match pmu.general {
                 0 => counters(0, ASSUMED_COUNTERS),
                 general => {
-                    Free { general, fixed: pmu.fixed, topdown_metrics: pmu.topdown_metrics, extra_registers: 0b111 }
+                    let (fixed, topdown_metrics) = (pmu.fixed, pmu.topdown_metrics);
+                    Free { general, fixed, topdown_metrics, extra_registers: ALL_EXTRA_REGISTERS }
                 }
             };
             let target = Target { pmu: pmus.core(site.cpus[0].id)?.number, aperf, ..Target::default() };

@@ -14,6 +14,8 @@ pub struct Program {
     /// The terms that APERF and IRPERF count.
     pub free_cycles: Option<usize>,
     pub free_instructions: Option<usize>,
+    /// The term of instructions, however they are counted.
+    pub instructions: Option<usize>,
     pub sums: Vec<Sum>,
     /// Each group's running time, and the terms that it rests on.
     pub groups: Vec<(Column, Vec<usize>)>,
@@ -91,6 +93,7 @@ impl Program {
         let mut program = Self {
             free_cycles: plan.index_of(Term::Cycles).filter(|_| bank.cycles.is_none()),
             free_instructions: plan.index_of(Term::Instructions).filter(|_| bank.instructions.is_none()),
+            instructions: plan.index_of(Term::Instructions),
             window_width: plan.terms.len(),
             names: plan.terms.iter().map(|term| name_of(term, groups)).collect(),
             plan,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::journal::Journal;
-use super::lane::{Free, Order, Pmu, Turn};
+use super::lane::{Free, Order, Pmu, Stretch, Turn};
 use super::post::{Post, Way};
 use super::program::Program;
 use super::programs::FreeRunning;
@@ -36,6 +36,8 @@ pub struct Station {
     way: usize,
     /// The way of the [`Pmu`] that its visit has.
     connected: Option<Way>,
+    /// It is known to be the way with this index.
+    confirmed: Option<usize>,
     pub faults: Vec<(Source, Fault)>,
     /// It has counted by this way.
     pub proven: bool,
@@ -74,6 +76,7 @@ impl Station {
             post: Some(post),
             way: 0,
             connected,
+            confirmed: None,
             faults,
             proven: false,
             holding: false,
@@ -88,7 +91,7 @@ impl Station {
     }
 
     pub fn way(&self) -> Option<&Way> {
-        self.post.as_ref()?.ways.get(self.way)
+        if self.confirmed == Some(self.way) { self.connected.as_ref() } else { self.post.as_ref()?.ways.get(self.way) }
     }
 
     pub fn program(&self) -> Option<&Arc<Program>> {
@@ -105,7 +108,7 @@ impl Station {
             (self.way, self.proven, self.tally) = (0, false, None);
             self.faults.clear();
         }
-        (self.post, self.plan) = (post, None);
+        (self.post, self.plan, self.confirmed) = (post, None, None);
     }
 
     /// Gives the ways that have failed another chance.
@@ -116,17 +119,22 @@ impl Station {
     }
 
     /// Gives `pmu` the way that is wanted, or none. Returns it unless it has first to let go of the old one.
-    pub fn connect<'a>(&mut self, pmu: &'a mut Option<Box<Pmu>>, wanted: bool) -> Option<&'a mut Pmu> {
+    pub fn connect<'a>(&mut self, pmu: &'a mut Option<Pmu>, wanted: bool) -> Option<&'a mut Pmu> {
+        if wanted && self.confirmed == Some(self.way) {
+            return pmu.as_mut();
+        }
         let way = self.post.as_ref().and_then(|post| post.ways.get(self.way)).filter(|_| wanted);
+        self.confirmed = None;
         if self.connected.as_ref() != way {
             self.plan = None;
             if let Some(pmu) = pmu.as_mut().filter(|pmu| pmu.is_holding()) {
                 pmu.order = Order::Release;
                 return None;
             }
-            (*pmu, self.connected) = (way.map(|way| Box::new(way.connect())), way.cloned());
+            (*pmu, self.connected) = (way.map(Way::connect), way.cloned());
         }
-        pmu.as_deref_mut()
+        self.confirmed = wanted.then_some(self.way);
+        pmu.as_mut()
     }
 
     /// Tells `pmu` which set to count in this tick. Returns whether the program is a new one.
@@ -154,7 +162,7 @@ impl Station {
             journal.note(self.unit, *self.noted.get_or_insert(self.cpu), pmu.liabilities(&program.plan));
             self.plan = Some((free, running, program));
         }
-        let program = Arc::clone(self.program().expect("it has just been planned"));
+        let (.., program) = self.plan.as_ref().expect("it has just been planned");
         let sets = program.plan.sets.len().max(1);
         let set = match self.obeyed {
             // A core that rests is visited at a fixed pace, which could keep step with the rotation.
@@ -162,7 +170,10 @@ impl Station {
             _ => schedule::turn(tick, post.position, sets),
         };
         self.ordered = tick;
-        pmu.order = Order::Count(Turn { program, set });
+        match &mut pmu.order {
+            Order::Count(turn) if Arc::ptr_eq(&turn.program, program) => turn.set = set,
+            order => *order = Order::Count(Turn { program: Arc::clone(program), set }),
+        }
         self.holding = true;
         stale
     }
@@ -175,14 +186,15 @@ impl Station {
         table: &mut Table,
         incidents: &mut Incidents,
     ) {
-        if let Some((turn, since)) = pmu.counted.take() {
+        let used = pmu.source;
+        if let Some((turn, since, stretch)) = pmu.take_stretch() {
             self.proven = true;
-            self.faults.retain(|&(source, _)| source != pmu.source);
-            pmu.stretch.doubt.inspect(|&doubt| incidents.discard(doubt));
-            let elapsed = self.elapsed(&turn, since, round);
+            self.faults.retain(|&(source, _)| source != used);
+            stretch.doubt.inspect(|&doubt| incidents.discard(doubt));
+            let elapsed = self.elapsed(turn, since, round);
             self.missed = if matches!(elapsed, Ok(Some(_))) { 0 } else { self.missed.saturating_add(1) };
             match elapsed {
-                Ok(Some(elapsed)) => self.count(&turn, pmu, elapsed, round, scratch, table, incidents),
+                Ok(Some(elapsed)) => self.count(turn, stretch, elapsed, round, scratch, table, incidents),
                 Ok(None) => {}
                 Err(doubt) => incidents.discard(doubt),
             }
@@ -231,7 +243,7 @@ impl Station {
     fn count(
         &mut self,
         turn: &Turn,
-        pmu: &mut Pmu,
+        stretch: &mut Stretch,
         elapsed: Elapsed,
         round: &Round<'_>,
         scratch: &mut Scratch,
@@ -242,14 +254,18 @@ impl Station {
         // A visit that hung halfway has counts and cycles of different times, whose ratio would spoil later estimates.
         let skewed = turn.program.plan.sets.len() > 1 && round.took.as_secs_f64() > 0.05 + elapsed.seconds / 2.0;
         let most = MOST_EVENTS_PER_SECOND * (elapsed.seconds + round.took.as_secs_f64());
-        for count in &mut pmu.stretch.counts {
+        for count in &mut stretch.counts {
             if count.take_if(|count| skewed || *count > most).is_some() {
                 incidents.discard(if skewed { Doubt::Gap } else { Doubt::Implausible });
             }
         }
-        let outdated = self.tally.take_if(|tally| !Arc::ptr_eq(&tally.program, &turn.program));
-        let tally =
-            self.tally.get_or_insert_with(|| Tally::new(Arc::clone(&turn.program), round.window_seconds, outdated));
-        tally.take(turn, &pmu.stretch, elapsed, &post.seat, scratch, table);
+        let tally = match &mut self.tally {
+            Some(tally) if Arc::ptr_eq(&tally.program, &turn.program) => tally,
+            place => {
+                let earlier = place.take();
+                place.insert(Tally::new(Arc::clone(&turn.program), round.window_seconds, earlier))
+            }
+        };
+        tally.take(turn, stretch, elapsed, &post.seat, scratch, table);
     }
 }

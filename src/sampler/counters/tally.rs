@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::lane::{Stretch, Turn};
+use smallvec::{SmallVec, smallvec};
+
+use super::lane::{FEW, Stretch, Turn};
 use super::program::{Feed, Program, Sum, is_whole_core};
 use crate::fold::{Places, Table, Window};
-use crate::groups::Term;
 use crate::schedule::{Estimate, Estimator, Observation, Plan, Tick};
 use crate::topology::Level;
 
@@ -49,6 +50,8 @@ struct TermState {
 struct SumState {
     /// A difference of estimates can be negative for a tick. Later increments make up for that.
     debt: f64,
+    /// Its total has been raised since the last fold, and so is present.
+    is_raised: bool,
     was_estimated: bool,
     /// Until its first estimate, the cycles or else the seconds that have passed.
     waited: Option<f64>,
@@ -59,10 +62,10 @@ pub struct Tally {
     by_cycles: Estimator,
     /// A thread's own cycles say nothing of its whole core's events, which are therefore estimated by time.
     by_time: Option<Box<Estimator>>,
-    terms: Vec<TermState>,
-    sums: Vec<SumState>,
+    terms: SmallVec<[TermState; FEW]>,
+    sums: SmallVec<[SumState; FEW]>,
     /// The running time that each group has been credited with.
-    credited: Vec<f64>,
+    credited: SmallVec<[f64; FEW]>,
     window: Window,
 }
 
@@ -73,9 +76,9 @@ impl Tally {
         let mut tally = Self {
             by_cycles: Estimator::new(terms.len(), sets),
             by_time: terms.iter().any(is_whole_core).then(|| Box::new(Estimator::new(terms.len(), sets))),
-            terms: vec![TermState { unseen: u32::MAX, seconds: 0.0, covered: 0.0 }; terms.len()],
-            sums: vec![SumState { waited: Some(0.0), ..SumState::default() }; program.sums.len()],
-            credited: vec![0.0; program.groups.len()],
+            terms: smallvec![TermState { unseen: u32::MAX, seconds: 0.0, covered: 0.0 }; terms.len()],
+            sums: smallvec![SumState { waited: Some(0.0), ..SumState::default() }; program.sums.len()],
+            credited: smallvec![0.0; program.groups.len()],
             window: Window::new(window_seconds, program.window_width),
             program,
         };
@@ -90,6 +93,7 @@ impl Tally {
     }
 
     /// An event that has missed three whole rotations is no longer estimated.
+    #[inline]
     fn is_live(&self, term: usize) -> bool {
         self.terms[term].unseen as usize <= 3 * self.program.plan.sets.len().max(1)
     }
@@ -120,11 +124,10 @@ impl Tally {
     ) {
         self.observe(turn, stretch, elapsed, &mut scratch.observed);
         self.estimate(elapsed, scratch);
-        let program = Arc::clone(&self.program);
-        for (index, sum) in program.sums.iter().enumerate() {
+        for (index, sum) in turn.program.sums.iter().enumerate() {
             self.add_sum(index, sum, elapsed, seat, &scratch.estimates, table);
         }
-        for (credited, (column, terms)) in self.credited.iter_mut().zip(&program.groups) {
+        for (credited, (column, terms)) in self.credited.iter_mut().zip(&self.program.groups) {
             // A group has counted for as long as its least counted event.
             let seconds = terms.iter().map(|&term| self.terms[term].seconds).reduce(f64::min).unwrap_or(0.0);
             if seconds > *credited {
@@ -163,8 +166,7 @@ impl Tally {
     }
 
     fn estimate(&mut self, elapsed: Elapsed, Scratch { observed, estimates, by_time }: &mut Scratch) {
-        let counted =
-            self.program.plan.index_of(Term::Instructions).map(|term| observed[term]).filter(|seen| seen.share > 0.0);
+        let counted = self.program.instructions.map(|term| observed[term]).filter(|seen| seen.share > 0.0);
         let instructions = elapsed.instructions.or(counted.map(|seen| seen.count / seen.share));
         let tick = Tick { seconds: elapsed.seconds, cycles: elapsed.cycles, instructions, observed };
         estimates.clear();
@@ -179,8 +181,13 @@ impl Tally {
         }
     }
 
+    #[inline]
     fn weight(&self, &(weight, term): &(f64, usize), seat: &Seat) -> f64 {
-        if is_whole_core(&self.program.plan.terms[term]) { weight / seat.siblings as f64 } else { weight }
+        if self.by_time.is_some() && is_whole_core(&self.program.plan.terms[term]) {
+            weight / seat.siblings as f64
+        } else {
+            weight
+        }
     }
 
     fn add_sum(
@@ -211,6 +218,7 @@ impl Tally {
             state.waited.take().filter(|_| exposure > 0.0).map_or(0.0, |waited| net.max(0.0) * waited / exposure);
         uncertain += earlier;
         table.add(events, &places, net.max(0.0) + earlier);
+        state.is_raised = true;
         if uncertain > 0.0 {
             state.was_estimated = true;
             table.add(uncertainty, &places, uncertain);
@@ -235,10 +243,14 @@ impl Tally {
     }
 
     /// Keeps the totals present, and gives each formula its inputs as totals over `window_seconds`.
-    pub fn fold(&self, seat: &Seat, window_seconds: f64, table: &mut Table) {
-        for (sum, state) in self.program.sums.iter().zip(&self.sums).filter(|(sum, _)| self.is_sum_live(sum)) {
-            for &column in sum.columns.iter().flatten().take(1 + usize::from(state.was_estimated)) {
-                table.add(column, &places(seat, sum.whole_core), 0.0);
+    pub fn fold(&mut self, seat: &Seat, window_seconds: f64, table: &mut Table) {
+        for (index, sum) in self.program.sums.iter().enumerate() {
+            let Some([events, uncertainty]) = sum.columns else { continue };
+            if !std::mem::take(&mut self.sums[index].is_raised) && self.is_sum_live(sum) {
+                table.add(events, &places(seat, sum.whole_core), 0.0);
+            }
+            if self.sums[index].was_estimated && self.is_sum_live(sum) {
+                table.add(uncertainty, &places(seat, sum.whole_core), 0.0);
             }
         }
         // A group that gets no counter has truly not run.
@@ -286,6 +298,7 @@ pub fn rehearse(program: &Program, seat: &Seat, table: &mut Table) {
     }
 }
 
+#[inline]
 fn places(seat: &Seat, whole_core: bool) -> Places {
     if whole_core && seat.siblings > 1 { seat.places.without(Level::Thread) } else { seat.places }
 }

@@ -129,17 +129,7 @@ impl Book {
         {
             let Some(key @ (socket, die, domain)) = billed(meter) else { continue };
             let Some(index) = self.position(key).or_else(|| {
-                let read_at = meter.step?.since;
-                let (microjoules, unmeasured_seconds, register_microjoules) = (0, 0.0, None);
-                self.totals.push(StoredMeter {
-                    socket,
-                    die,
-                    domain,
-                    microjoules,
-                    unmeasured_seconds,
-                    read_at,
-                    register_microjoules,
-                });
+                self.totals.push(StoredMeter::new(socket, die, domain, meter.step?.since));
                 self.margins.push(Margin::default());
                 Some(self.totals.len() - 1)
             }) else {

@@ -2,8 +2,7 @@
 
 use super::measure::Measure;
 use super::meter::Meter;
-use super::scale::Scale;
-use crate::fold::{Column, Table};
+use crate::fold::{Column, Places, Table};
 use crate::metrics as m;
 use crate::platform::Domain;
 use crate::sampler::site::Site;
@@ -12,6 +11,7 @@ use crate::topology::CoreType;
 /// Where a meter's readings go.
 #[derive(Clone, Copy, Debug)]
 pub struct Outlet {
+    pub places: Places,
     columns: [Option<Column>; 2],
     /// The column that also gets the time covered.
     seconds: Option<Column>,
@@ -39,6 +39,7 @@ pub fn outlets(meters: &[Meter], clocks_exported: bool, table: &mut Table) -> Ve
         let small_core = meter.site.cpus[0].core_type.is_some_and(|kind| kind != CoreType::Performance);
         let is_c7 = |next: &Meter| next.site.site == meter.site.site && next.measure == Measure::CoreState(7);
         Outlet {
+            places: meter.site.places,
             columns: if exported { columns(meter, table) } else { [None; 2] },
             seconds: matches!(meter.measure, Measure::CoreState(_)).then(|| table.column(&m::CORE_SECONDS, &[])),
             weight: if averaged { 1.0 / meters.iter().filter(peer).count() as f64 } else { 1.0 },
@@ -80,15 +81,16 @@ fn columns(meter: &Meter, table: &mut Table) -> [Option<Column>; 2] {
 }
 
 /// What `meter` gained in this tick, in its metric's unit. `None` if that needs the TSC's rate and it is unknown.
+#[inline]
 fn increment(meter: &Meter, tsc_hertz: Option<f64>) -> Option<f64> {
     let amount = meter.step.map_or(0.0, |step| step.amount);
-    if meter.route()?.scale == Scale::TscTicks { Some(amount / tsc_hertz?) } else { Some(amount) }
+    if meter.counts_tsc_ticks() { Some(amount / tsc_hertz?) } else { Some(amount) }
 }
 
 pub fn fold(meters: &[Meter], outlets: &mut [Outlet], tsc_hertz: Option<f64>, table: &mut Table) {
     let mut timed_core = None;
     for (meter, outlet) in meters.iter().zip(outlets).filter(|(meter, _)| meter.live) {
-        let places = &meter.site.places;
+        let places = &outlet.places;
         if meter.baseline.is_none() {
             if let (Some(level), Some(column)) = (meter.level, outlet.columns[0]) {
                 match meter.measure {
@@ -104,7 +106,8 @@ pub fn fold(meters: &[Meter], outlets: &mut [Outlet], tsc_hertz: Option<f64>, ta
             let rest = amount - included - outlet.debt;
             (amount, outlet.debt) = (rest.max(0.0), (-rest).clamp(0.0, included));
         }
-        for &column in outlet.columns.iter().flatten() {
+        for column in outlet.columns {
+            let Some(column) = column else { break };
             table.add(column, places, amount * outlet.weight);
         }
         if let Some(column) = outlet.seconds

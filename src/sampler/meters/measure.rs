@@ -70,6 +70,7 @@ pub struct Ceiling {
 
 impl Measure {
     /// The signal whose `[sources]` entry chooses its source, and in whose `source_up` it has a say.
+    #[inline]
     pub fn signal(&self) -> Option<Signal> {
         use Measure::*;
         match self {
@@ -102,6 +103,7 @@ impl Measure {
         matches!(self, Self::Energy(_) | Self::Aperf | Self::Mperf | Self::Tsc)
     }
 
+    #[inline]
     pub fn ceiling(&self) -> Ceiling {
         use Measure::*;
         let (per_second, lag) = match self {

@@ -50,6 +50,7 @@ pub struct Step {
 }
 
 impl Step {
+    #[inline]
     pub fn seconds(&self) -> f64 {
         self.until.saturating_sub(self.since).as_secs_f64()
     }
@@ -69,6 +70,8 @@ pub struct Meter {
     /// The best first.
     pub routes: Box<[Route]>,
     current: Option<usize>,
+    /// That of the route in use, which a meter that is live need then not look at.
+    scale: Option<Scale>,
     strikes: u8,
     pub baseline: Option<Baseline>,
     /// It is being read, so it has series.
@@ -77,18 +80,19 @@ pub struct Meter {
     pub step: Option<Step>,
     /// A gauge's last reading.
     pub level: Option<f64>,
-    pub window: Option<Box<Window>>,
+    pub window: Option<Window>,
 }
 
 impl Meter {
     pub fn new(measure: Measure, site: Arc<Reached>, routes: Vec<Route>, window: Duration) -> Self {
-        let window = measure.has_window().then(|| Box::new(Window::new(window.as_secs_f64(), 1)));
-        let (current, routes) = ((!routes.is_empty()).then_some(0), routes.into());
+        let window = measure.has_window().then(|| Window::new(window.as_secs_f64(), 1));
+        let (current, scale) = routes.first().map(|route| (0, route.scale)).unzip();
         Self {
             measure,
             site,
-            routes,
+            routes: routes.into(),
             current,
+            scale,
             strikes: 0,
             baseline: None,
             live: false,
@@ -106,23 +110,32 @@ impl Meter {
             route.fault = earlier.routes.iter().find(|old| old.access.is_same(&route.access)).and_then(|old| old.fault);
         }
         self.routes[index].proven = true;
-        (self.current, self.baseline, self.live, self.level) =
-            (Some(index), earlier.baseline, earlier.live, earlier.level);
+        self.choose(Some(index));
+        (self.baseline, self.live, self.level) = (earlier.baseline, earlier.live, earlier.level);
         if keep_window {
             self.window = earlier.window;
         }
     }
 
     /// The route in use. There is none once all have failed and none had ever worked.
+    #[inline]
     pub fn route(&self) -> Option<&Route> {
         self.current.map(|index| &self.routes[index])
     }
 
     /// It has worked, although it may be failing just now.
+    #[inline]
     pub fn works(&self) -> bool {
-        self.route().is_some_and(|route| route.proven)
+        self.live || self.route().is_some_and(|route| route.proven)
     }
 
+    /// Its increments are in ticks of the TSC.
+    #[inline]
+    pub fn counts_tsc_ticks(&self) -> bool {
+        matches!(self.scale, Some(Scale::TscTicks))
+    }
+
+    #[inline]
     pub fn rate(&self) -> Option<f64> {
         self.window.as_ref().filter(|_| self.live)?.rate(0)
     }
@@ -137,8 +150,10 @@ impl Meter {
 
     /// Takes the outcome of a visit. Returns whether the route has changed.
     pub fn take(&mut self, outcome: Result<Raw, Fault>, stamp: Stamp, incidents: &mut Incidents) -> bool {
-        let Some(index) = self.current else { return false };
-        let Err(fault) = outcome.and_then(|raw| self.widen(index, raw, stamp, incidents)) else { return false };
+        let (Some(index), Some(scale)) = (self.current, self.scale) else { return false };
+        let Err(fault) = outcome.and_then(|raw| self.widen(index, scale.read(raw), raw, stamp, incidents)) else {
+            return false;
+        };
         self.go_dark();
         let route = &mut self.routes[index];
         route.fault = Some(fault);
@@ -179,6 +194,7 @@ impl Meter {
         let changed = route != self.current;
         if changed {
             (self.current, self.strikes, self.baseline) = (route, 0, None);
+            self.scale = self.route().map(|route| route.scale);
         }
         changed
     }
@@ -197,13 +213,20 @@ impl Meter {
         count.range().map_or(f64::INFINITY, |range| (range / sustained).max(SHORTEST_WRAP_SECONDS))
     }
 
-    fn widen(&mut self, index: usize, raw: Raw, stamp: Stamp, incidents: &mut Incidents) -> Result<(), Fault> {
-        let route = &self.routes[index];
-        if route.never_zero && !route.proven && raw.value == 0 {
+    fn widen(
+        &mut self,
+        index: usize,
+        reading: Reading,
+        raw: Raw,
+        stamp: Stamp,
+        incidents: &mut Incidents,
+    ) -> Result<(), Fault> {
+        let (route, proven) = (&self.routes[index], self.works());
+        if !proven && route.never_zero && raw.value == 0 {
             return Err(Fault::ReadsZero);
         }
-        match route.scale.read(raw) {
-            Reading::Nothing if !route.proven => return Err(Fault::ReadsZero),
+        match reading {
+            Reading::Nothing if !proven => return Err(Fault::ReadsZero),
             Reading::Nothing => self.level = None,
             Reading::Level(level) => self.level = Some(level),
             Reading::Count(count) => {
@@ -213,7 +236,7 @@ impl Meter {
                     return Ok(());
                 };
                 // Graphics can rest once it is known to work, but a package that is being read draws power.
-                let must_advance = !route.proven || self.measure == Measure::Energy(Domain::Package);
+                let must_advance = !proven || self.measure == Measure::Energy(Domain::Package);
                 if count == before.count && must_advance && route.advances && !stamp.reset {
                     let waited = stamp.at.saturating_sub(before.stamp.at);
                     return if waited > STILL { Err(Fault::StandsStill) } else { Ok(()) };
@@ -229,7 +252,9 @@ impl Meter {
                 }
             }
         }
-        (self.routes[index].proven, self.routes[index].fault) = (true, None);
+        if !self.live {
+            (self.routes[index].proven, self.routes[index].fault) = (true, None);
+        }
         (self.live, self.strikes) = (true, 0);
         Ok(())
     }
@@ -246,7 +271,7 @@ impl Meter {
         let ceiling = self.measure.ceiling();
         let longest = now.stamp.at.saturating_sub(before.stamp.began).as_secs_f64();
         let amount = now.count.since(&before.count).filter(|_| !now.stamp.reset).ok_or(Doubt::Reset)?;
-        if longest > self.wrap_seconds(&now.count) {
+        if longest > SHORTEST_WRAP_SECONDS && longest > self.wrap_seconds(&now.count) {
             Err(Doubt::Gap)
         } else if amount > ceiling.per_second * (longest + ceiling.lag) {
             Err(Doubt::Implausible)

@@ -8,7 +8,6 @@ mod scale;
 mod survey;
 mod ways;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use book::Book;
@@ -27,7 +26,7 @@ use crate::fold::{Column, Table};
 use crate::machine::Machine;
 use crate::metrics;
 use crate::snapshot::Signal;
-use crate::topology::CpuId;
+use crate::topology::{CpuId, PerCpu};
 
 /// The indexes of one CPU's clocks.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,7 +42,7 @@ pub struct Meters {
     /// In order of site and measure.
     pub all: Vec<Meter>,
     outlets: Vec<folding::Outlet>,
-    clocks: BTreeMap<CpuId, Clocks>,
+    clocks: PerCpu<Clocks>,
     /// Busy ratio and busy frequency, unless the frequency signal is off.
     busy_columns: Option<[Column; 2]>,
     window: Duration,
@@ -101,14 +100,14 @@ impl Meters {
         for tap in &taps.taps {
             let (Some(mut outcome), meter) = (tap.outcome, &mut self.all[tap.meter]) else { continue };
             // Each CPU counts SMIs for itself, so its count cannot be compared with another's.
-            if let (Measure::Smi, Ok(raw), Some(Access::Msr { .. })) =
-                (&meter.measure, &mut outcome, meter.route().map(|it| &it.access))
+            if let (Measure::Smi, Ok(raw)) = (&meter.measure, &mut outcome)
+                && let Some(Access::Msr { .. }) = meter.route().map(|it| &it.access)
             {
                 raw.epoch = taps.cpu().0;
             }
             rerouted |= meter.take(outcome, stamp, incidents);
             let Some(step) = meter.step else { continue };
-            if meter.measure == Measure::Tsc {
+            if matches!(meter.measure, Measure::Tsc) {
                 self.tsc_seen = (self.tsc_seen.0 + step.amount, self.tsc_seen.1 + step.seconds());
             }
             if let Some(window) = &mut meter.window {
@@ -138,8 +137,9 @@ impl Meters {
         self.nominal_mperf_hertz.or(self.tsc_hertz())
     }
 
+    #[inline]
     fn clock(&self, cpu: CpuId, pick: impl Fn(&Clocks) -> Option<usize>) -> Option<&Meter> {
-        pick(self.clocks.get(&cpu)?).map(|index| &self.all[index]).filter(|meter| meter.works())
+        pick(self.clocks.get(cpu)?).map(|index| &self.all[index]).filter(|meter| meter.works())
     }
 
     /// `cpu`'s APERF, if it works.
@@ -154,9 +154,10 @@ impl Meters {
 
     /// What each CPU that was read in this round did.
     pub fn activity(&self) -> impl Iterator<Item = CpuActivity> {
-        self.clocks.iter().filter_map(|(&cpu, clocks)| {
+        let base_hertz = self.base_hertz();
+        self.clocks.iter().filter_map(move |(cpu, clocks)| {
             let (aperf, mperf) = (self.all[clocks.aperf?].step?, self.all[clocks.mperf?].step?);
-            let busy_seconds = mperf.amount / self.base_hertz()?;
+            let busy_seconds = mperf.amount / base_hertz?;
             Some(CpuActivity { cpu, seconds: aperf.seconds(), cycles: aperf.amount, busy_seconds })
         })
     }
@@ -184,10 +185,10 @@ impl Meters {
         else {
             return;
         };
-        for clocks in self.clocks.values() {
+        for (_, clocks) in self.clocks.iter() {
             let rate = |index: Option<usize>| self.all[index?].rate();
             let (Some(index), Some(mperf)) = (clocks.mperf, rate(clocks.mperf)) else { continue };
-            let (places, busy) = (&self.all[index].site.places, mperf / base_hertz);
+            let (places, busy) = (&self.outlets[index].places, mperf / base_hertz);
             if let Some(tsc) = rate(clocks.tsc) {
                 // The two are read a moment apart, which must not make a CPU more than fully busy.
                 table.ratio(ratio, places, busy.min(tsc / tsc_hertz), tsc / tsc_hertz);

@@ -8,6 +8,7 @@ mod tests;
 mod track;
 
 use memory::Conditions;
+use smallvec::{SmallVec, smallvec};
 use track::Track;
 
 /// One tick of one PMU.
@@ -54,7 +55,7 @@ pub struct Estimator {
 enum History {
     /// With one set, an event is off only when something else takes its counter, and its last rate has to do.
     Steady {
-        rates: Box<[Option<f64>]>,
+        rates: SmallVec<[Option<f64>; 4]>,
     },
     Rotating {
         tracks: Box<[Track]>,
@@ -74,7 +75,7 @@ impl Estimator {
     /// For a plan of so many sets. With one set it keeps 16 bytes for each event, and with more about 550.
     pub fn new(events: usize, sets: usize) -> Self {
         let history = match sets {
-            0 | 1 => History::Steady { rates: vec![None; events].into() },
+            0 | 1 => History::Steady { rates: smallvec![None; events] },
             _ => History::Rotating { tracks: vec![Track::default(); events].into(), ticks: 0, usual_exposure: 0.0 },
         };
         Self { by_cycles: true, history }
