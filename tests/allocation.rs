@@ -1,14 +1,20 @@
 //! A steady tick allocates nothing. It is a program of its own, because it counts the whole process's allocations.
 
 use std::alloc::System;
+use std::fs;
+use std::sync::Arc;
 use std::time::Duration;
 
+use corescope::accounting::{Accountant, Energy, Measured};
 use corescope::config::Config;
 use corescope::groups;
 use corescope::hw::Host;
+use corescope::hw::linux::Linux;
 use corescope::input::{Located, Origin};
+use corescope::platform::Domain;
 use corescope::sampler::Sampler;
 use corescope::simulation::{Interfaces, Model, Simulation, Spec};
+use corescope::snapshot::Section;
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 #[global_allocator]
@@ -20,8 +26,58 @@ fn allocations(times: usize, mut work: impl FnMut()) -> usize {
     region.change().allocations + region.change().reallocations
 }
 
+/// One test, because another would allocate beside it.
 #[test]
 fn a_steady_tick_allocates_nothing() {
+    in_the_sampler();
+    in_the_accounts();
+}
+
+/// Two minutes, in which each cpuset and weight is read several times.
+fn in_the_accounts() {
+    let root = tempfile::tempdir().unwrap();
+    let write = |path: &str, text: &str| {
+        let path = root.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, text)).unwrap();
+    };
+    write("sys/fs/cgroup/cgroup.controllers", "");
+    let node = format!("sys/fs/cgroup/system.slice/{}.service", "k3s".repeat(40));
+    write(&format!("{node}/cpu.stat"), "usage_usec 5\n");
+    for pod in 0..20 {
+        write(&format!("var/log/pods/team_pod-{pod}_{pod:032x}/log"), "");
+        let cgroup = format!("{node}/kubepods/pod{pod:032x}");
+        for (cgroup, cpus) in [(format!("{cgroup}/{pod:0128x}"), format!("{}", pod % 8)), (cgroup, "0-7".into())] {
+            for (file, text) in [("cpu.stat", "usage_usec 5\n"), ("cpuset.cpus.effective", &cpus), ("cpu.weight", "40")]
+            {
+                write(&format!("{cgroup}/{file}"), text);
+            }
+        }
+    }
+    let config = Config::default();
+    let mut machine = Simulation::new(Spec::small(Model::IceLake, Interfaces::NONE)).machine(&config).unwrap();
+    machine.host = Arc::new(Linux::new(root.path()));
+    let ((mut accountant, _), mut section) = (Accountant::open(&config, &machine, None), Section::default());
+    let energy = &[Energy { socket: 0, domain: Domain::Package, microjoules: 1 << 26, seconds: 1.0, recovered: false }];
+    let (mut now, topology) = (machine.host.now(), &machine.topology);
+    let mut tick = || {
+        now += Duration::from_secs(1);
+        accountant.tick(&Measured {
+            now,
+            wall_clock: now,
+            topology,
+            energy,
+            cpus: &[],
+            busy_jiffies: &[],
+            meters: &[],
+        });
+        accountant.section(&mut section);
+    };
+    let [_, steady] = [5, 120].map(|ticks| allocations(ticks, &mut tick));
+    assert_eq!(steady, 0);
+    assert!(section.values.len() > 4 * 20, "the pods were not found");
+}
+
+fn in_the_sampler() {
     let rotating = ["ipc", "branch", "cache", "tlb", "topdown", "memory"];
     for model in [Model::IceLake, Model::Zen4] {
         for (interfaces, names) in

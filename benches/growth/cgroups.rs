@@ -3,7 +3,9 @@
 //!     cargo bench --bench cgroups                      # plain files, every pod busy in every tick
 //!     cargo bench --bench cgroups -- /sys/fs/cgroup    # as root: empty cgroups in that version 2 hierarchy
 //!
-//! It fails if a pod costs over twice as much among 10,000 as among 1,000.
+//! It fails if a pod costs a quarter more among 10,000 than among 1,000.
+
+mod timer;
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -18,14 +20,10 @@ use corescope::hw::linux::Linux;
 use corescope::machine::Machine;
 use corescope::platform::Domain;
 use corescope::snapshot::Section;
-use nix::time::{ClockId, clock_gettime};
+use timer::ColdTimer;
 
-/// Long enough for each cpuset to be looked at again.
-const TICKS: u32 = 30;
-
-fn cpu_time() -> Duration {
-    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).unwrap().into()
-}
+/// Long enough for each cpuset to be looked at twice.
+const TICKS: u32 = 60;
 
 fn anonymous_kib() -> f64 {
     let status = fs::read_to_string("/proc/self/status").unwrap();
@@ -68,9 +66,11 @@ fn measure(pods: usize, hierarchy: Option<&Path>) {
     let mut config = Config::default();
     config.accounting.max_workloads = pods;
     let machine = Machine::discover(Arc::new(Linux::new(root.path())), &config).unwrap();
+    machine.host.raise_descriptor_limit();
+    let mut cold = ColdTimer::new();
     let (before, topology) = (anonymous_kib(), &machine.topology);
     let (mut accountant, _) = Accountant::open(&config, &machine, Some(root.path()));
-    let (mut section, mut spent, start) = (Section::default(), Duration::ZERO, machine.host.now());
+    let (mut section, mut spent, start) = (Section::default(), 0.0, machine.host.now());
     let energy = [Domain::Package, Domain::Dram].map(|domain| Energy {
         socket: 0,
         domain,
@@ -80,22 +80,16 @@ fn measure(pods: usize, hierarchy: Option<&Path>) {
     });
     for tick in 1..=TICKS {
         run_pods(tick);
-        let (began, now) = (cpu_time(), start + Duration::from_secs(tick.into()));
-        accountant.tick(&Measured {
-            now,
-            wall_clock: now,
-            topology,
-            energy: &energy,
-            cpus: &[],
-            busy_jiffies: &[],
-            meters: &[],
+        let (now, energy) = (start + Duration::from_secs(tick.into()), &energy);
+        let measured = Measured { now, wall_clock: now, topology, energy, cpus: &[], busy_jiffies: &[], meters: &[] };
+        spent += cold.seconds(|| {
+            accountant.tick(&measured);
+            accountant.section(&mut section);
         });
-        accountant.section(&mut section);
-        spent += cpu_time() - began;
     }
     assert!(section.values.len() > 6 * pods, "the pods were not found");
     let state = root.path().join("totals").metadata().unwrap().len() / 1024;
-    println!("{} {} {state}", (spent / TICKS).as_secs_f64() * 1e3, anonymous_kib() - before);
+    println!("{} {} {state}", spent / f64::from(TICKS) * 1e3, anonymous_kib() - before);
     if hierarchy.is_some() {
         cgroups.iter().chain(&[top.join("kubepods"), top]).for_each(|cgroup| fs::remove_dir(cgroup).unwrap());
     }
@@ -118,5 +112,5 @@ fn main() {
         println!("{pods:6} {:10.2} {time:9.1} {:11} {memory:10.2} {:10}", figures[0], figures[1], figures[2]);
         (time, memory)
     });
-    assert!(many.0 < 2.0 * some.0 && many.1 < 2.0 * some.1, "the cost grows faster than the number of pods");
+    assert!(many.0 < 1.25 * some.0 && many.1 < 1.25 * some.1, "the cost grows faster than the number of pods");
 }

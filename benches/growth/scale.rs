@@ -1,5 +1,7 @@
 //! How a tick, a scrape and memory grow with the CPUs and with time, on the simulation.
 
+mod timer;
+
 use std::alloc::System;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,8 +11,8 @@ use corescope::exposition::{self, Format, Signals};
 use corescope::groups;
 use corescope::sampler::Sampler;
 use corescope::simulation::{Interfaces, Model, Simulation, Spec};
-use nix::time::{ClockId, clock_gettime};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+use timer::ColdTimer;
 
 #[global_allocator]
 static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -25,42 +27,59 @@ fn start(simulation: &Simulation, config: Config) -> Sampler {
     Sampler::start_inline(config, machine, groups)
 }
 
-/// The least CPU time of many runs, which other load on the machine disturbs least.
-fn least_seconds(mut work: impl FnMut()) -> f64 {
-    let cpu_time = || Duration::from(clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).expect("Linux has it"));
-    let time = |_| {
-        let began = cpu_time();
-        work();
-        (cpu_time() - began).as_secs_f64()
-    };
-    (0..50).map(time).fold(f64::INFINITY, f64::min)
+/// A machine's sampler, and the least that each thing has cost it for one CPU.
+struct Subject {
+    cpus: u32,
+    simulation: Simulation,
+    sampler: Sampler,
+    /// A tick's and a scrape's seconds, the sampler's bytes, and those seconds with warm caches.
+    least: [f64; 5],
 }
 
-/// A tick's seconds, a scrape's seconds and the sampler's bytes, each for one CPU.
-fn cost_per_cpu(cpus: u32) -> [f64; 3] {
-    let simulation = Simulation::new(Spec { cores: cpus / 4, ..Spec::small(Model::IceLake, Interfaces::MSR) });
-    let before = heap_bytes();
-    let mut sampler = start(&simulation, Config::default());
-    let tick = least_seconds(|| {
-        simulation.advance(Duration::from_secs(1));
-        sampler.tick();
-    });
-    let bytes = heap_bytes() - before;
-    let (snapshot, mut body) = (Arc::new(sampler.tick().clone()), String::new());
-    let scrape = least_seconds(|| {
-        body.clear();
-        exposition::encode(&snapshot, &[], Signals::ALL, Format::Text, &mut body);
-    });
-    [tick, scrape, bytes].map(|total| total / f64::from(cpus))
+impl Subject {
+    fn new(cpus: u32) -> Self {
+        let simulation = Simulation::new(Spec { cores: cpus / 4, ..Spec::small(Model::IceLake, Interfaces::MSR) });
+        let before = heap_bytes();
+        let mut sampler = start(&simulation, Config::default());
+        for _ in 0..5 {
+            simulation.advance(Duration::from_secs(1));
+            sampler.tick();
+        }
+        let mut least = [f64::INFINITY; 5];
+        least[2] = (heap_bytes() - before) / f64::from(cpus);
+        Self { cpus, simulation, sampler, least }
+    }
+
+    fn measure(&mut self, cold: &mut ColdTimer, body: &mut String) {
+        let mut tick = || {
+            self.simulation.advance(Duration::from_secs(1));
+            self.sampler.tick();
+        };
+        let ticks = [(0, cold.seconds(&mut tick)), (3, timer::seconds(&mut tick))];
+        self.simulation.advance(Duration::from_secs(1));
+        let snapshot = Arc::new(self.sampler.tick().clone());
+        let mut scrape = || {
+            body.clear();
+            exposition::encode(&snapshot, &[], Signals::ALL, Format::Text, body);
+        };
+        let scrapes = [(1, cold.seconds(&mut scrape)), (4, timer::seconds(&mut scrape))];
+        for (index, seconds) in ticks.into_iter().chain(scrapes) {
+            self.least[index] = self.least[index].min(seconds / f64::from(self.cpus));
+        }
+    }
 }
 
 fn main() {
-    println!("Cost of a CPU, over that with 100 CPUs\n CPUs   tick  scrape  memory");
-    let first = cost_per_cpu(100);
-    for cpus in [200, 500, 1000] {
-        let cost = cost_per_cpu(cpus);
-        let [tick, scrape, memory] = [0, 1, 2].map(|index| cost[index] / first[index]);
-        println!("{cpus:>5} {tick:>6.2} {scrape:>7.2} {memory:>7.2}");
+    let (mut subjects, mut cold, mut body) = ([100, 200, 500, 1000].map(Subject::new), ColdTimer::new(), String::new());
+    // They take turns, so that other load on the machine disturbs all alike.
+    for _ in 0..100 {
+        subjects.iter_mut().for_each(|subject| subject.measure(&mut cold, &mut body));
+    }
+    println!("Cost of a CPU, over that with 100 CPUs");
+    println!(" CPUs         tick       scrape       memory    warm tick  warm scrape");
+    for subject in &subjects[1..] {
+        let ratios = subject.least.into_iter().zip(subjects[0].least).map(|(cost, first)| cost / first);
+        println!("{:>5}{}", subject.cpus, ratios.map(|ratio| format!("{ratio:>13.2}")).collect::<String>());
     }
 
     let simulation = Simulation::new(Spec { workloads: true, ..Spec::small(Model::IceLake, Interfaces::MSR) });

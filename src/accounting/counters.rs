@@ -1,6 +1,5 @@
 //! Each workload's own cycles, instructions and cache misses, through perf's cgroup mode.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 use std::time::Duration;
@@ -11,7 +10,7 @@ use crate::attribution::{Counted, EVENTS, Placement};
 use crate::hw::cgroup::Cgroups;
 use crate::hw::{Host, PerfEvent, PerfGroup};
 use crate::platform::Vendor;
-use crate::topology::{CoreType, Cpu, CpuId};
+use crate::topology::{CoreType, Cpu, CpuId, CpuSet};
 
 /// PERF_COUNT_HW_CPU_CYCLES, _INSTRUCTIONS and _CACHE_MISSES of PERF_TYPE_HARDWARE, in the order of [`EVENTS`].
 const GENERIC: [u64; EVENTS.len()] = [0, 1, 3];
@@ -36,7 +35,7 @@ pub struct Counters {
 pub struct CgroupCounters {
     open: Vec<CpuCounters>,
     /// Where it may run. `None` is anywhere.
-    cpus: Option<BTreeSet<CpuId>>,
+    cpus: Option<CpuSet>,
     /// Nothing is left to open until the next survey.
     tried: bool,
 }
@@ -82,8 +81,10 @@ impl Counters {
 
     pub fn aim(&self, counters: &mut CgroupCounters, placement: &Placement) {
         if self.is_on() {
-            let sets: Option<Vec<_>> = placement.parts.iter().map(|(cpus, _)| cpus.as_ref()).collect();
-            (counters.cpus, counters.tried) = (sets.map(|sets| sets.into_iter().flatten().copied().collect()), false);
+            let sets = placement.parts.iter().map(|(cpus, _)| cpus.as_ref());
+            let is_confined = sets.clone().all(|cpus| cpus.is_some());
+            counters.cpus = is_confined.then(|| sets.flatten().flat_map(CpuSet::iter).collect());
+            counters.tried = false;
         }
     }
 
@@ -113,9 +114,9 @@ impl Counters {
     }
 
     fn open(&mut self, counters: &mut CgroupCounters, cgroups: &dyn Cgroups, path: &Path) -> io::Result<()> {
-        let open: BTreeSet<CpuId> = counters.open.iter().map(|one| one.cpu).collect();
+        let open: CpuSet = counters.open.iter().map(|one| one.cpu).collect();
         let wanted = |cpu| !open.contains(cpu) && counters.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu));
-        let missing: Vec<_> = self.plan.iter().filter(|(cpu, _)| wanted(cpu)).collect();
+        let missing: Vec<_> = self.plan.iter().filter(|&&(cpu, _)| wanted(cpu)).collect();
         if self.groups + missing.len() > self.most_groups {
             return Err(io::Error::other("they would take over half of the limit on open files: raise it"));
         }

@@ -1,49 +1,71 @@
 //! Finds where a workload may run. A pod's own cpuset is wide: it is its containers that are pinned.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use crate::attribution::Placement;
-use crate::attribution::classify::{Owner, classify};
 use crate::hw::cgroup::Cgroups;
-use crate::topology::CpuId;
+use crate::topology::CpuSet;
 
 /// The most cgroups that are looked at in one workload.
 const MAX_PARTS: usize = 512;
 
-type Cpuset = Option<BTreeSet<CpuId>>;
-
-pub fn survey(cgroups: &mut dyn Cgroups, path: &Path, owner: &Owner) -> Placement {
-    let above = path.ancestors().skip(1).find_map(|ancestor| cgroups.cpus(ancestor));
-    let own = cgroups.cpus(path).or_else(|| above.clone());
-    let leaves = leaves(cgroups, path, &own, owner);
-    let pinned: BTreeSet<CpuId> = leaves.keys().filter(|&cpus| *cpus != own).flatten().flatten().copied().collect();
-    let reserved = if own == above && !pinned.is_empty() { Some(pinned) } else { own };
-    let total: f64 = leaves.values().sum();
-    Placement { parts: leaves.into_iter().map(|(cpus, seconds)| (cpus, seconds / total)).collect(), reserved }
+/// With many workloads some are surveyed in every tick, so the buffers are kept.
+#[derive(Default)]
+pub struct Surveyor {
+    /// The inodes of the workloads nested in the next one to be surveyed, which are no part of it.
+    pub nested: Vec<u64>,
+    placement: Placement,
+    path: PathBuf,
+    /// The cgroups yet to be looked at: where each one's path starts in `paths`, and its parent's cpuset.
+    pending: Vec<(usize, Option<CpuSet>)>,
+    paths: Vec<u8>,
 }
 
-/// The cpusets of the workload's innermost cgroups, each with the CPU time that they have used so far.
-fn leaves(cgroups: &mut dyn Cgroups, top: &Path, own: &Cpuset, owner: &Owner) -> BTreeMap<Cpuset, f64> {
-    let mut leaves = BTreeMap::new();
-    let (mut pending, mut found) = (vec![(top.to_owned(), own.clone())], 0);
-    while let Some((path, cpus)) = pending.pop() {
-        let mut children = Vec::new();
-        // One that has vanished has no children and no time.
-        let _ = cgroups.children(&path, &mut |name, _| {
-            found += 1;
-            children.extend((found <= MAX_PARTS).then(|| path.join(name)));
-        });
-        children.retain(|child| !owner.may_enclose() || classify(child, Some(owner)).is_none());
-        if children.is_empty() {
-            let seconds = cgroups.cpu_time(&path, None).unwrap_or_default().as_secs_f64();
-            *leaves.entry(cpus).or_default() += seconds.max(1e-9);
-            continue;
-        }
-        for child in children {
-            let cpus = cgroups.cpus(&child).or_else(|| cpus.clone());
-            pending.push((child, cpus));
+impl Surveyor {
+    pub fn survey(&mut self, cgroups: &mut dyn Cgroups, path: &Path) -> &Placement {
+        let above = path.ancestors().skip(1).find_map(|ancestor| cgroups.cpus(ancestor));
+        let own = cgroups.cpus(path).or_else(|| above.clone());
+        self.nested.sort_unstable();
+        self.find_leaves(cgroups, path, own.clone());
+        self.nested.clear();
+        let Placement { parts, reserved } = &mut self.placement;
+        let narrowed = parts.iter().filter(|(cpus, _)| *cpus != own).filter_map(|(cpus, _)| cpus.as_ref());
+        let pinned: CpuSet = narrowed.flat_map(CpuSet::iter).collect();
+        *reserved = if own == above && !pinned.is_empty() { Some(pinned) } else { own };
+        let total: f64 = parts.iter().map(|(_, seconds)| seconds).sum();
+        parts.iter_mut().for_each(|(_, seconds)| *seconds /= total);
+        &self.placement
+    }
+
+    /// Lists the cpusets of the workload's innermost cgroups, each with the CPU time that they have used so far.
+    fn find_leaves(&mut self, cgroups: &mut dyn Cgroups, top: &Path, mut cpus: Option<CpuSet>) {
+        let Self { nested, placement: Placement { parts, .. }, path, pending, paths } = self;
+        let mut found = 0;
+        parts.clear();
+        top.clone_into(path);
+        loop {
+            let waiting = pending.len();
+            // One that has vanished has no children and no time.
+            let _ = cgroups.children(path, &mut |name, inode| {
+                if found < MAX_PARTS && nested.binary_search(&inode).is_err() {
+                    found += 1;
+                    pending.push((paths.len(), cpus.clone()));
+                    paths.extend([path.as_os_str().as_bytes(), b"/", name.as_bytes()].into_iter().flatten());
+                }
+            });
+            if pending.len() == waiting {
+                let seconds = cgroups.cpu_time(path, None).unwrap_or_default().as_secs_f64().max(1e-9);
+                match parts.iter_mut().find(|(known, _)| *known == cpus) {
+                    Some((_, sum)) => *sum += seconds,
+                    None => parts.push((cpus, seconds)),
+                }
+            }
+            let Some((start, above)) = pending.pop() else { return };
+            Path::new(OsStr::from_bytes(&paths[start..])).clone_into(path);
+            paths.truncate(start);
+            cpus = cgroups.cpus(path).or(above);
         }
     }
-    leaves
 }

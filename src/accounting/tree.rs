@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::counters::{CgroupCounters, Counters};
-use super::placement;
+use super::placement::Surveyor;
 use crate::attribution::classify::classify;
 use crate::attribution::{Books, WorkloadId};
 use crate::hw::cgroup::Cgroups;
@@ -40,6 +40,7 @@ struct Tracked {
 
 pub struct Tree {
     cgroups: Box<dyn Cgroups>,
+    surveyor: Surveyor,
     root: Node,
     size: usize,
     /// What is found next was there before the agent, and its past is nobody's bill.
@@ -50,7 +51,8 @@ pub struct Tree {
 impl Tree {
     /// `continued` says that the books know every cgroup that is older than their last tick.
     pub fn new(cgroups: Box<dyn Cgroups>, continued: bool) -> Self {
-        Self { cgroups, root: Node::new(PathBuf::new(), 0, None), size: 0, baseline: !continued, warned: false }
+        let root = Node::new(PathBuf::new(), 0, None);
+        Self { cgroups, surveyor: Surveyor::default(), root, size: 0, baseline: !continued, warned: false }
     }
 
     pub fn cgroups(&self) -> &dyn Cgroups {
@@ -59,9 +61,9 @@ impl Tree {
 
     /// `most` is the CPU time that the whole machine can have had since the last scan.
     pub fn scan(&mut self, books: &mut Books, counters: &mut Counters, now: Duration, most: Duration) {
-        let Self { cgroups, root, size, baseline, warned } = self;
+        let Self { cgroups, surveyor, root, size, baseline, warned } = self;
         let (most, cgroups) = (if *baseline { Duration::ZERO } else { most }, &mut **cgroups);
-        Scan { cgroups, books, counters, size, warned, now, most }.descend(root, None, 1.0, 0);
+        Scan { cgroups, surveyor, books, counters, size, warned, now, most }.descend(root, None, 1.0, 0);
         *baseline = false;
     }
 
@@ -108,6 +110,7 @@ impl Node {
 
 struct Scan<'a> {
     cgroups: &'a mut dyn Cgroups,
+    surveyor: &'a mut Surveyor,
     books: &'a mut Books,
     counters: &'a mut Counters,
     size: &'a mut usize,
@@ -189,12 +192,13 @@ impl Scan<'_> {
         };
         // A cgroup's counters include everything below it, so one that encloses workloads has none.
         let countable = self.counters.is_on() && !node.encloses_workloads();
-        let tracked = node.tracked.as_mut()?;
         if due {
-            let placement = placement::survey(self.cgroups, &node.path, self.books.workload(id).owner());
-            self.counters.aim(&mut tracked.counters, &placement);
+            node.each(&mut |inode, _| self.surveyor.nested.push(inode));
+            let placement = self.surveyor.survey(self.cgroups, &node.path);
+            self.counters.aim(&mut node.tracked.as_mut()?.counters, placement);
             self.books.place(id, placement);
         }
+        let tracked = node.tracked.as_mut()?;
         let (workload, spent) = (self.books.workload(id), nested + tracked.overdrawn);
         (workload.used, tracked.overdrawn) = (used.saturating_sub(spent), spent.saturating_sub(used));
         if !countable {

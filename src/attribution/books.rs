@@ -134,7 +134,7 @@ impl Books {
         self.workloads.get_mut(&id).expect("a workload is kept until it has ended")
     }
 
-    pub fn place(&mut self, id: WorkloadId, placement: Placement) {
+    pub fn place(&mut self, id: WorkloadId, placement: &Placement) {
         if let Some(workload) = self.workloads.get_mut(&id) {
             workload.place(placement, &mut self.model);
         }

@@ -3,10 +3,9 @@
 //! Work is measured in seconds at the tick's mean frequency. Within a tick that is proportional to cycles, and it is
 //! still defined when no frequency is known.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
 
-use crate::topology::CpuId;
+use crate::topology::{CpuId, CpuSet};
 
 /// One online CPU in one tick.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,11 +19,11 @@ pub struct CpuLoad {
 }
 
 /// Where a workload may run. `None` is anywhere.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Placement {
     /// Each cpuset of its parts, with the fraction of its time that is spent there.
-    pub parts: Vec<(Option<BTreeSet<CpuId>>, f64)>,
-    pub reserved: Option<BTreeSet<CpuId>>,
+    pub parts: Vec<(Option<CpuSet>, f64)>,
+    pub reserved: Option<CpuSet>,
 }
 
 /// A cpuset that the model knows. The narrowest sorts first.
@@ -47,7 +46,7 @@ impl Default for SetId {
 /// The workloads that have one cpuset are placed together, so the cost is not workloads times CPUs.
 #[derive(Debug, Default)]
 struct Set {
-    cpus: Option<Arc<BTreeSet<CpuId>>>,
+    cpus: Option<CpuSet>,
     /// The indices of its online CPUs.
     members: Vec<usize>,
     in_use: bool,
@@ -82,7 +81,7 @@ pub struct SocketLoad {
 #[derive(Debug, Default)]
 pub struct Model {
     sets: BTreeMap<SetId, Set>,
-    ids: HashMap<Arc<BTreeSet<CpuId>>, SetId>,
+    ids: HashMap<CpuSet, SetId>,
     serial: u64,
     cpus: Vec<Cpu>,
     sockets: Vec<SocketLoad>,
@@ -91,12 +90,12 @@ pub struct Model {
 
 impl Model {
     /// The id holds for as long as it is used in every tick.
-    pub fn intern(&mut self, cpus: Option<BTreeSet<CpuId>>) -> SetId {
+    pub fn intern(&mut self, cpus: Option<&CpuSet>) -> SetId {
         let Some(cpus) = cpus else { return SetId::ANYWHERE };
-        *self.ids.entry(Arc::new(cpus)).or_insert_with_key(|cpus| {
+        *self.ids.entry(cpus.clone()).or_insert_with_key(|cpus| {
             self.serial += 1;
             let id = SetId { size: cpus.len(), serial: self.serial };
-            self.sets.insert(id, Set { cpus: Some(Arc::clone(cpus)), ..Set::default() });
+            self.sets.insert(id, Set { cpus: Some(cpus.clone()), ..Set::default() });
             id
         })
     }
@@ -189,8 +188,8 @@ fn zero(values: &mut Vec<f64>, length: usize) {
 impl Set {
     fn find_members(&mut self, cpus: &[Cpu]) {
         self.members.clear();
-        let listed = self.cpus.iter().flat_map(|listed| listed.iter());
-        self.members.extend(listed.filter_map(|id| cpus.binary_search_by_key(id, |cpu| cpu.id).ok()));
+        let listed = self.cpus.iter().flat_map(CpuSet::iter);
+        self.members.extend(listed.filter_map(|id| cpus.binary_search_by_key(&id, |cpu| cpu.id).ok()));
         // The kernel lets a cpuset whose CPUs are all offline run on its parent's.
         if self.members.is_empty() {
             self.members.extend(0..cpus.len());

@@ -87,10 +87,10 @@ impl Workload {
         &self.owner
     }
 
-    pub(super) fn place(&mut self, placement: Placement, model: &mut Model) {
+    pub(super) fn place(&mut self, placement: &Placement, model: &mut Model) {
         self.parts.clear();
-        self.parts.extend(placement.parts.into_iter().map(|(cpus, fraction)| (model.intern(cpus), fraction)));
-        self.reserved = model.intern(placement.reserved);
+        self.parts.extend(placement.parts.iter().map(|(cpus, fraction)| (model.intern(cpus.as_ref()), *fraction)));
+        self.reserved = model.intern(placement.reserved.as_ref());
     }
 
     /// Each cpuset with the seconds of this tick that were spent there and that no counter saw.

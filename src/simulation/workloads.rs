@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::spec::Scope;
 use super::{Simulation, Work};
 use crate::hw::cgroup::{Cgroups, JobFile};
-use crate::topology::CpuId;
+use crate::topology::{CpuId, CpuSet};
 
 /// Each of Slurm's jobs is followed by the next after this many seconds.
 const JOB_SECONDS: f64 = 240.0;
@@ -96,7 +96,7 @@ impl Cgroups for Workloads {
         seconds.reduce(|a, b| a + b).map(Duration::from_secs_f64).ok_or(io::ErrorKind::NotFound.into())
     }
 
-    fn cpus(&self, path: &Path) -> Option<BTreeSet<CpuId>> {
+    fn cpus(&mut self, path: &Path) -> Option<CpuSet> {
         let own = self.paths().zip(WORKLOADS).find(|(leaf, _)| leaf == path);
         Some(self.cpus_of(own.and_then(|(_, &(_, socket, _))| socket)).map(CpuId).collect())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::CpuId;
+use super::{CpuId, CpuSet};
 
 /// The most CPUs that Linux can be built for.
 pub const MAX_CPUS: u32 = 8192;
@@ -16,16 +16,16 @@ fn fault(item: &str, cause: &str) -> CpuListError {
     CpuListError(format!("{shown:?} {cause}"))
 }
 
-/// Like the kernel, it takes white space for a comma.
 pub fn parse(text: &str) -> Result<BTreeSet<CpuId>, CpuListError> {
-    let items = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty());
-    let mut ranges = items.map(range).collect::<Result<Vec<_>, _>>()?;
-    // In order, so that ranges which overlap cost nothing more.
-    ranges.sort_unstable();
-    let (mut cpus, mut next) = (BTreeSet::new(), 0);
-    for (first, last) in ranges {
-        cpus.extend((first.max(next)..=last).map(CpuId));
-        next = next.max(last + 1);
+    Ok(parse_set(text)?.iter().collect())
+}
+
+/// Like the kernel, it takes white space for a comma.
+pub fn parse_set(text: &str) -> Result<CpuSet, CpuListError> {
+    let mut cpus = CpuSet::default();
+    for item in text.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty()) {
+        let (first, last) = range(item)?;
+        cpus.insert_range(first, last);
     }
     Ok(cpus)
 }

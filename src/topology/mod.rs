@@ -1,5 +1,6 @@
 //! Where each CPU sits, and the levels along which readings are folded.
 
+mod cpu_set;
 pub mod cpulist;
 mod numbering;
 mod per_cpu;
@@ -8,6 +9,7 @@ mod tree;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+pub use self::cpu_set::CpuSet;
 pub use self::numbering::{Member, Sighting};
 pub use self::per_cpu::PerCpu;
 

@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use crate::machine::Machine;
 use crate::platform::Domain;
 use crate::simulation::{Interfaces, Model, Simulation, Spec};
 use crate::snapshot::Snapshot;
-use crate::topology::{Cpu, CpuId};
+use crate::topology::{Cpu, CpuId, CpuSet};
 
 pub const IDLE_WATTS: f64 = 10.0;
 /// A second of a CPU costs a joule for each gigahertz. CPUs 0 and 1 are socket 0, and 2 and 3 are socket 1.
@@ -24,7 +24,7 @@ const GIGAHERTZ: [f64; 4] = [1.0, 3.0, 2.0, 2.0];
 pub struct Cgroup {
     inode: u64,
     pub time: Duration,
-    pub cpus: Option<BTreeSet<CpuId>>,
+    pub cpus: Option<CpuSet>,
     pub weight: Option<f64>,
 }
 
@@ -113,10 +113,10 @@ impl Cgroups for Shared {
     fn cpu_time(&mut self, path: &Path, _: Option<u64>) -> io::Result<Duration> {
         self.world().cgroups.get(path).map_or_else(absent, |cgroup| Ok(cgroup.time))
     }
-    fn cpus(&self, path: &Path) -> Option<BTreeSet<CpuId>> {
+    fn cpus(&mut self, path: &Path) -> Option<CpuSet> {
         self.world().cgroups.get(path)?.cpus.clone()
     }
-    fn weight(&self, path: &Path) -> f64 {
+    fn weight(&mut self, path: &Path) -> f64 {
         self.world().cgroups.get(path).and_then(|cgroup| cgroup.weight).unwrap_or(1.0)
     }
     fn pods(&self) -> io::Result<Vec<String>> {

@@ -1,11 +1,11 @@
 //! The kernel's cgroup filesystems: version 2, version 1, or both at once.
 
-use std::collections::{BTreeSet, HashMap};
-use std::ffi::OsStr;
+use std::collections::HashMap;
+use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -13,18 +13,19 @@ use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, openat, statat};
+use rustix::path::Arg;
 
 use super::{Cgroups, JobFile};
 use crate::hw::{PerfEvent, PerfGroup, perf};
 use crate::input;
-use crate::topology::{CpuId, cpulist};
+use crate::topology::{CpuId, CpuSet, cpulist};
 
 const MOUNTS: &str = "sys/fs/cgroup";
 const POD_LOGS: &str = "var/log/pods";
 const JOB_FILE_LIMIT: u64 = 4096;
 
-/// Each open file pins a page of the kernel's memory.
-const MOST_HELD: u64 = 2048;
+/// A file that is kept open is read in a third of the time, and pins a page of the kernel's memory.
+const MOST_HELD: usize = 16_384;
 
 /// What the two versions call the same things (Documentation/admin-guide/cgroup-v2.rst and cgroup-v1/).
 struct Version {
@@ -60,12 +61,28 @@ pub struct CgroupFs {
     /// The hierarchy that is walked, and that has the CPU times.
     usage: OwnedFd,
     /// The hierarchies of the other controllers, which in version 2 are the same one.
-    cpuset: PathBuf,
-    cpu: PathBuf,
-    perf_event: PathBuf,
+    cpuset: OwnedFd,
+    cpu: OwnedFd,
+    perf_event: OwnedFd,
     held: HashMap<u64, File>,
-    most_held: usize,
-    scratch: PathBuf,
+    /// Half of the limit on descriptors. A new one is the lowest that is free, so below this the other half is spare.
+    highest_held: u64,
+    name: Name,
+    text: String,
+}
+
+/// A buffer for the names of files, which can be too long for the library to keep on its stack.
+#[derive(Default)]
+struct Name(Vec<u8>);
+
+impl Name {
+    fn of(&mut self, cgroup: &Path, file: &str) -> io::Result<&CStr> {
+        self.0.clear();
+        for part in [b"./", cgroup.as_os_str().as_bytes(), b"/", file.as_bytes(), b"\0"] {
+            self.0.extend_from_slice(part);
+        }
+        CStr::from_bytes_with_nul(&self.0).map_err(|_| io::ErrorKind::InvalidFilename.into())
+    }
 }
 
 impl CgroupFs {
@@ -85,17 +102,19 @@ impl CgroupFs {
             }
         };
         let controller = |name| holding(&[name], "tasks");
+        let hierarchy = |own: Option<PathBuf>| open(CWD, own.as_ref().unwrap_or(&usage), OFlags::DIRECTORY);
         let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
         Ok(Self {
             root: root.to_owned(),
             version,
-            cpuset: controller("cpuset").unwrap_or_else(|| usage.clone()),
-            cpu: controller("cpu").unwrap_or_else(|| usage.clone()),
-            perf_event: controller("perf_event").or(unified).unwrap_or_else(|| usage.clone()),
-            usage: open(CWD, &usage, OFlags::DIRECTORY)?,
+            cpuset: hierarchy(controller("cpuset"))?,
+            cpu: hierarchy(controller("cpu"))?,
+            perf_event: hierarchy(controller("perf_event").or(unified))?,
+            usage: hierarchy(None)?,
             held: HashMap::new(),
-            most_held: (descriptors / 8).min(MOST_HELD) as usize,
-            scratch: PathBuf::new(),
+            highest_held: descriptors / 2,
+            name: Name::default(),
+            text: String::new(),
         })
     }
 
@@ -109,8 +128,15 @@ impl CgroupFs {
     }
 }
 
-fn open(directory: impl AsFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+fn open(directory: impl AsFd, path: impl Arg, flags: OFlags) -> io::Result<OwnedFd> {
     openat(directory, path, flags | OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).map_err(vanished)
+}
+
+fn read_text<'a>(directory: &OwnedFd, name: &CStr, text: &'a mut String) -> Option<&'a str> {
+    text.clear();
+    // Through `take`, because a file's own method first asks for its size, which cgroups do not know.
+    File::from(open(directory, name, OFlags::empty()).ok()?).take(u64::MAX).read_to_string(text).ok()?;
+    Some(text.trim())
 }
 
 /// The files of a removed cgroup answer ENODEV.
@@ -121,7 +147,7 @@ fn vanished(error: impl Into<io::Error>) -> io::Error {
 
 impl Cgroups for CgroupFs {
     fn children(&mut self, path: &Path, found: &mut dyn FnMut(&OsStr, u64)) -> io::Result<()> {
-        let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+        let path = self.name.of(path, "")?;
         // A directory has two links and one for each subdirectory. Most cgroups have none, but dozens of files.
         if statat(&self.usage, path, AtFlags::empty()).map_err(vanished)?.st_nlink == 2 {
             return Ok(());
@@ -142,11 +168,10 @@ impl Cgroups for CgroupFs {
         if let Some(file) = held.and_then(|inode| self.held.get(&inode)) {
             return self.read_usage(file);
         }
-        self.scratch.clear();
-        self.scratch.extend([path, Path::new(self.version.usage_file)]);
-        let file = File::from(open(&self.usage, &self.scratch, OFlags::empty())?);
+        let file = File::from(open(&self.usage, self.name.of(path, self.version.usage_file)?, OFlags::empty())?);
         let time = self.read_usage(&file)?;
-        if let Some(inode) = held.filter(|_| self.held.len() < self.most_held) {
+        let has_room = self.held.len() < MOST_HELD && (file.as_raw_fd() as u64) < self.highest_held;
+        if let Some(inode) = held.filter(|_| has_room) {
             self.held.insert(inode, file);
         }
         Ok(time)
@@ -156,20 +181,20 @@ impl Cgroups for CgroupFs {
         self.held.remove(&inode);
     }
 
-    fn cpus(&self, path: &Path) -> Option<BTreeSet<CpuId>> {
-        let text = fs::read_to_string(self.cpuset.join(path).join(self.version.cpus_file)).ok()?;
-        cpulist::parse(text.trim()).ok().filter(|cpus| !cpus.is_empty())
+    fn cpus(&mut self, path: &Path) -> Option<CpuSet> {
+        let text = read_text(&self.cpuset, self.name.of(path, self.version.cpus_file).ok()?, &mut self.text)?;
+        cpulist::parse_set(text).ok().filter(|cpus| !cpus.is_empty())
     }
 
-    fn weight(&self, path: &Path) -> f64 {
-        let text = fs::read_to_string(self.cpu.join(path).join(self.version.weight_file));
-        let weight = text.ok().and_then(|text| text.trim().parse::<u32>().ok());
+    fn weight(&mut self, path: &Path) -> f64 {
+        let name = self.name.of(path, self.version.weight_file).ok();
+        let weight = name.and_then(|name| read_text(&self.cpu, name, &mut self.text)?.parse::<u32>().ok());
         // Under `cpu.idle` the weight reads as zero, though it is only tiny.
         weight.map_or(1.0, |weight| f64::from(weight.max(1)) / self.version.default_weight)
     }
 
     fn open_perf(&self, path: &Path, cpu: CpuId, events: &[PerfEvent]) -> io::Result<Box<dyn PerfGroup>> {
-        let directory = open(CWD, &self.perf_event.join(path), OFlags::DIRECTORY)?;
+        let directory = open(&self.perf_event, Name::default().of(path, "")?, OFlags::DIRECTORY)?;
         Ok(Box::new(perf::Group::open(cpu, events, Some(directory.as_fd()))?))
     }
 
@@ -212,7 +237,7 @@ mod tests {
         assert_eq!(names, ["a"]);
         let path = Path::new("a");
         assert_eq!(cgroups.cpu_time(path, Some(7)).unwrap(), Duration::from_millis(1500));
-        assert_eq!(cgroups.cpus(path), Some([CpuId(2), CpuId(3)].into()));
+        assert_eq!(cgroups.cpus(path), Some([2, 3].map(CpuId).into_iter().collect()));
         assert_eq!(cgroups.weight(path), 2.0);
         assert_eq!(cgroups.cpu_time(Path::new("gone"), None).unwrap_err().kind(), io::ErrorKind::NotFound);
     }

@@ -2,7 +2,6 @@
 
 mod fs;
 
-use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io;
 use std::path::Path;
@@ -11,7 +10,7 @@ use std::time::Duration;
 pub use fs::CgroupFs;
 
 use super::{PerfEvent, PerfGroup};
-use crate::topology::CpuId;
+use crate::topology::{CpuId, CpuSet};
 
 /// One hierarchy. A cgroup's path is relative to the root, whose own is empty. A cgroup may vanish at any moment,
 /// which is [`io::ErrorKind::NotFound`].
@@ -26,10 +25,10 @@ pub trait Cgroups: Send {
     fn release(&mut self, _inode: u64) {}
 
     /// The effective cpuset. `None` if it has none of its own, and so has its parent's.
-    fn cpus(&self, path: &Path) -> Option<BTreeSet<CpuId>>;
+    fn cpus(&mut self, path: &Path) -> Option<CpuSet>;
 
     /// Its claim on the CPUs against its siblings', as a multiple of the default.
-    fn weight(&self, _path: &Path) -> f64 {
+    fn weight(&mut self, _path: &Path) -> f64 {
         1.0
     }
 
