@@ -1,7 +1,7 @@
 //! A bare loop of device accesses, against which `run.py` sets a tick.
 //!
 //! It reads lines of `CPU REGISTER` for an MSR, or `CPU` alone for a perf group, makes those reads once a second, and
-//! prints the CPU time of one round: by one thread or by two, as the agent has, whichever is less.
+//! prints the CPU time of one round: by one thread, and by two as the agent has.
 
 use std::fs::File;
 use std::io;
@@ -34,7 +34,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             Box::new(move || group.read().map(drop))
         });
     }
-    println!("{}", round(&mut accesses, 1)?.min(round(&mut accesses, 2)?).as_secs_f64());
+    println!("{} {}", round(&mut accesses, 1)?.as_secs_f64(), round(&mut accesses, 2)?.as_secs_f64());
     Ok(())
 }
 

@@ -84,7 +84,7 @@ def measure(machine: str, perf: bool, floor: str) -> None:
             scrape = each_second(server, lambda: series(agent)) - each_second(server)
             ours, memory = series(agent), megabytes(pids)
         command = node.perf_command(floor, str(node.root)) if perf else [floor, node.root]
-        bare = float(bed.run(*command, input="\n".join(reads)))
+        bare, paired = map(float, bed.run(*command, input="\n".join(reads)).split())
         with NodeExporter(node) as peer:
             assert peer.process
             peer_scrape = each_second([peer.process.pid], lambda: series(peer))
@@ -92,6 +92,7 @@ def measure(machine: str, perf: bool, floor: str) -> None:
         cpus = node.ctl("info")["cpu_count"]
     print(f"{cpus} CPUs through {'perf' if perf else 'MSRs'}: {len(reads) / cpus:.1f} accesses per CPU per tick")
     print(f"  tick             {tick * 1e3:6.2f} ms, {tick / bare:.2f} times the floor's {bare * 1e3:.2f} ms")
+    print(f"                              {tick / paired:.2f} times its {paired * 1e3:.2f} ms on two threads")
     ours_each, theirs_each = scrape / ours * 1e6, peer_scrape / theirs * 1e6
     print(f"  scraped series   {ours_each:6.2f} µs, {theirs_each / ours_each:.0f} times less than {theirs_each:.1f} µs")
     print(f"  tick and scrape  {both * 1e3:6.2f} ms, {both / peer_scrape:.2f} of {peer_scrape * 1e3:.1f} ms")

@@ -54,6 +54,7 @@ pub(super) fn run(job: Job<'_>, machine: Machine, groups: Selection) -> io::Resu
 
     let sampler = Sampler::start(job.config.clone(), machine, groups);
     process::economise_memory();
+    process::unmap_startup_code();
     let (timer, publisher) = (Timer::start(job.config.interval, Instant::now()), Publisher::default());
     let mut sampling = Sampling { job, sampler, publisher, timer, has_ticked: false, warned_of_missed_ticks: None };
     let outcome = sampling.until_stopped(&signals);
@@ -135,6 +136,7 @@ impl Sampling<'_> {
         }
         self.job.config = config;
         process::economise_memory();
+        process::unmap_startup_code();
         Ok(())
     }
 }
