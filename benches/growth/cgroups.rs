@@ -66,10 +66,16 @@ fn measure(pods: usize, hierarchy: Option<&Path>) {
     let mut config = Config::default();
     config.accounting.max_workloads = pods;
     let machine = Machine::discover(Arc::new(Linux::new(root.path())), &config).unwrap();
-    machine.host.raise_descriptor_limit();
+    let descriptors = machine.host.raise_descriptor_limit() as usize;
+    assert!(
+        descriptors >= 2 * pods,
+        "raise the hard limit on open files to {}, so that all sizes are read alike",
+        2 * pods
+    );
     let mut cold = ColdTimer::new();
     let (before, topology) = (anonymous_kib(), &machine.topology);
     let (mut accountant, _) = Accountant::open(&config, &machine, Some(root.path()));
+    accountant.spare(descriptors / 4 * 3);
     let (mut section, mut spent, start) = (Section::default(), 0.0, machine.host.now());
     let energy = [Domain::Package, Domain::Dram].map(|domain| Energy {
         socket: 0,

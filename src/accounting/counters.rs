@@ -71,6 +71,11 @@ impl Counters {
         !self.plan.is_empty()
     }
 
+    /// The most that they may come to take.
+    pub fn descriptors(&self) -> usize {
+        if self.is_on() { self.most_groups * self.events } else { 0 }
+    }
+
     pub fn is_counting(&self) -> bool {
         self.groups > 0
     }

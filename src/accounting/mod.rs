@@ -118,6 +118,7 @@ pub struct Accountant {
     counted: Vec<Cpu>,
     excluded: BTreeSet<CpuId>,
     lent: BTreeSet<CpuId>,
+    spare_descriptors: usize,
     readings: Vec<Reading>,
     /// For each domain that is being measured, the ticks and the time since its last reading.
     silence: [Option<(u32, Duration)>; DOMAINS.len()],
@@ -145,6 +146,7 @@ impl Accountant {
             counted: Vec::new(),
             excluded: machine.excluded.clone(),
             lent: BTreeSet::new(),
+            spare_descriptors: 0,
             readings: Vec::new(),
             silence: Default::default(),
             has_aperf: false,
@@ -184,6 +186,19 @@ impl Accountant {
     pub fn lend(&mut self, cpus: impl IntoIterator<Item = CpuId> + Clone) {
         if !self.lent.iter().copied().eq(cpus.clone()) {
             self.lent = cpus.into_iter().collect();
+        }
+    }
+
+    /// Says how many descriptors the hardware's sources will never need, so that cgroups' files can stay open.
+    pub fn spare(&mut self, descriptors: usize) {
+        self.spare_descriptors = descriptors;
+        self.limit_held_files();
+    }
+
+    /// A quarter stays free for CPUs that may yet come.
+    fn limit_held_files(&mut self) {
+        if let Some(tree) = &mut self.tree {
+            tree.hold_at_most(self.spare_descriptors.saturating_sub(self.counters.descriptors()) / 4 * 3);
         }
     }
 
@@ -227,6 +242,7 @@ impl Accountant {
         self.note_silence(elapsed);
         let served = self.served();
         self.plan_counters(measured.topology);
+        self.limit_held_files();
         let activity = if self.frequency_is_off { &[] } else { measured.cpus };
         let State { books, busy_jiffies, .. } = &mut self.state;
         if self.settings.enabled {

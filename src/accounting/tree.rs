@@ -59,6 +59,10 @@ impl Tree {
         &*self.cgroups
     }
 
+    pub fn hold_at_most(&mut self, descriptors: usize) {
+        self.cgroups.hold_at_most(descriptors);
+    }
+
     /// `most` is the CPU time that the whole machine can have had since the last scan.
     pub fn scan(&mut self, books: &mut Books, counters: &mut Counters, now: Duration, most: Duration) {
         let Self { cgroups, surveyor, root, size, baseline, warned } = self;

@@ -73,21 +73,24 @@ fn descriptors(meters: &Meters, outlook: &Outlook) -> usize {
     own + devices.len() + outlook.descriptors() + SPARE_DESCRIPTORS
 }
 
-/// Drops groups, the last first, until the rest can be opened within the descriptor limit.
-pub(super) fn shed_groups(config: &Config, machine: &Machine, inventory: &Inventory, groups: &mut Selection) {
-    let limit = machine.host.raise_descriptor_limit();
+/// Drops groups, the last first, until the rest can be opened within the descriptor limit. Returns how many
+/// descriptors are then sure to be spare.
+pub(super) fn shed_groups(config: &Config, machine: &Machine, inventory: &Inventory, groups: &mut Selection) -> usize {
+    let limit = machine.host.raise_descriptor_limit() as usize;
     let events: usize =
         groups.classes.iter().flatten().flat_map(|group| &group.quantities).map(|it| it.terms.len()).sum();
     // Far more than could be needed, so nearly always there is no cause to plan everything twice.
-    if ((4 * events + 64) * machine.topology.cpus.len() + 4096) as u64 <= limit {
-        return;
+    if let Some(spare) = limit.checked_sub((4 * events + 64) * machine.topology.cpus.len() + 4096) {
+        return spare;
     }
     let (mut table, meters) = surveyed(config, machine, groups, inventory);
     loop {
         let needed =
             descriptors(&meters, &Outlook::new(machine, inventory, config, &groups.classes, &meters, &mut table));
         let last = groups.classes.iter().max_by_key(|groups| groups.len()).and_then(|groups| groups.last());
-        let Some(name) = last.filter(|_| needed as u64 > limit).map(|group| group.name.clone()) else { return };
+        let Some(name) = last.filter(|_| needed > limit).map(|group| group.name.clone()) else {
+            return limit.saturating_sub(needed);
+        };
         let reason = format!(
             "{needed} descriptors are needed and the limit is {limit}: raise it with `ulimit -n` or LimitNOFILE="
         );

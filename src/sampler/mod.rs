@@ -75,7 +75,8 @@ impl Sampler {
         let path = state_dir.as_ref().map(|dir| dir.path.as_path());
         let mut readings = Readings::new(config, machine, groups, path, threaded);
         let ticked = readings.settle(LONGEST_WAIT);
-        let (accountant, restored) = Accountant::open(&readings.config, &readings.machine, path);
+        let (mut accountant, restored) = Accountant::open(&readings.config, &readings.machine, path);
+        accountant.spare(readings.spare_descriptors);
         let book = Book::open(restored, &readings.meters, ticked, &mut readings.table);
         let (health, snapshot) = Default::default();
         Self {
@@ -151,6 +152,7 @@ impl Sampler {
     pub fn reload(&mut self, config: Config, groups: Selection) {
         self.accountant.reconfigure(&config);
         self.readings.reconfigure(config, groups);
+        self.accountant.spare(self.readings.spare_descriptors);
         self.identity_is_stale = true;
     }
 

@@ -52,6 +52,7 @@ pub struct Readings {
     pub busy: BusyTimes,
     pub holds: Holds,
     pub roster: Roster,
+    pub spare_descriptors: usize,
     hotplug: Hotplug,
     rest: Rest,
     pool: Pool<Box<Visit>>,
@@ -72,6 +73,7 @@ impl Readings {
             holds: Holds::open(state_dir),
             busy: BusyTimes::open(&*host),
             hotplug: Hotplug::new(&machine),
+            spare_descriptors: 0,
             suspended: host.suspended(),
             retried: host.now(),
             slow_read: host.now(),
@@ -100,7 +102,7 @@ impl Readings {
     }
 
     fn adopt(&mut self, mut groups: Selection) {
-        shed_groups(&self.config, &self.machine, &self.inventory, &mut groups);
+        self.spare_descriptors = shed_groups(&self.config, &self.machine, &self.inventory, &mut groups);
         self.table.configure(&self.config);
         self.counters.configure(groups.classes, &self.config, &mut self.table);
         self.skipped_groups = groups.skipped;

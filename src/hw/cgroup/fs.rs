@@ -5,13 +5,12 @@ use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nix::sys::resource::{Resource, getrlimit};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, openat, statat};
 use rustix::path::Arg;
 
@@ -65,8 +64,7 @@ pub struct CgroupFs {
     cpu: OwnedFd,
     perf_event: OwnedFd,
     held: HashMap<u64, File>,
-    /// Half of the limit on descriptors. A new one is the lowest that is free, so below this the other half is spare.
-    highest_held: u64,
+    most_held: usize,
     name: Name,
     text: String,
 }
@@ -103,7 +101,6 @@ impl CgroupFs {
         };
         let controller = |name| holding(&[name], "tasks");
         let hierarchy = |own: Option<PathBuf>| open(CWD, own.as_ref().unwrap_or(&usage), OFlags::DIRECTORY);
-        let (descriptors, _) = getrlimit(Resource::RLIMIT_NOFILE)?;
         Ok(Self {
             root: root.to_owned(),
             version,
@@ -112,7 +109,7 @@ impl CgroupFs {
             perf_event: hierarchy(controller("perf_event").or(unified))?,
             usage: hierarchy(None)?,
             held: HashMap::new(),
-            highest_held: descriptors / 2,
+            most_held: 0,
             name: Name::default(),
             text: String::new(),
         })
@@ -170,11 +167,17 @@ impl Cgroups for CgroupFs {
         }
         let file = File::from(open(&self.usage, self.name.of(path, self.version.usage_file)?, OFlags::empty())?);
         let time = self.read_usage(&file)?;
-        let has_room = self.held.len() < MOST_HELD && (file.as_raw_fd() as u64) < self.highest_held;
-        if let Some(inode) = held.filter(|_| has_room) {
+        if let Some(inode) = held.filter(|_| self.held.len() < self.most_held) {
             self.held.insert(inode, file);
         }
         Ok(time)
+    }
+
+    fn hold_at_most(&mut self, descriptors: usize) {
+        self.most_held = descriptors.min(MOST_HELD);
+        if self.held.len() > self.most_held {
+            self.held.clear();
+        }
     }
 
     fn release(&mut self, inode: u64) {
@@ -266,6 +269,22 @@ mod tests {
             ("cpu/a/cpu.shares", "2048\n"),
         ]);
         assert_reads_a(root.path());
+    }
+
+    #[test]
+    fn no_more_files_stay_open_than_may() {
+        let stat = "usage_usec 1\n";
+        let root =
+            tree(&[("cgroup.controllers", ""), ("a/cpu.stat", stat), ("b/cpu.stat", stat), ("c/cpu.stat", stat)]);
+        let mut cgroups = CgroupFs::open(root.path()).unwrap();
+        let held = [2, 5, 1].map(|most| {
+            cgroups.hold_at_most(most);
+            for (inode, name) in (1..).zip(["a", "b", "c"]) {
+                assert_eq!(cgroups.cpu_time(Path::new(name), Some(inode)).unwrap(), Duration::from_micros(1));
+            }
+            cgroups.held.len()
+        });
+        assert_eq!(held, [2, 3, 1]);
     }
 
     #[test]

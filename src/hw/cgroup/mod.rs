@@ -22,6 +22,9 @@ pub trait Cgroups: Send {
     /// inode as `held`, and is released when it has gone.
     fn cpu_time(&mut self, path: &Path, held: Option<u64>) -> io::Result<Duration>;
 
+    /// How many descriptors those may keep. At first it is none.
+    fn hold_at_most(&mut self, _descriptors: usize) {}
+
     fn release(&mut self, _inode: u64) {}
 
     /// The effective cpuset. `None` if it has none of its own, and so has its parent's.
