@@ -30,9 +30,7 @@ const UNLISTED: u32 = u32::MAX;
 struct Strip {
     level: Level,
     cells: Vec<Cell>,
-    /// Which cells have ever been present, and so are in the layout.
-    listed: Vec<bool>,
-    /// Where each listed cell's value goes in the section.
+    /// Where each cell's value goes in the section, if it has ever been present.
     positions: Vec<u32>,
 }
 
@@ -90,13 +88,13 @@ impl Table {
     }
 
     fn find_or_add(&mut self, metric: &Folded, labels: &[&str], hidden: bool) -> Column {
+        // A reload can give a formula's name to another formula. Two families must not share it.
+        let replaced = self.columns.iter_mut().filter(|old| old.is_replaced_by(metric));
+        for position in replaced.flat_map(|old| &mut old.strips).flat_map(|strip| &mut strip.positions) {
+            self.layout_is_stale |= std::mem::replace(position, UNLISTED) != UNLISTED;
+        }
         let same = |column: &Cells| column.hidden == hidden && column.labels == labels && column.metric == *metric;
         let index = self.columns.iter().position(same).unwrap_or_else(|| {
-            // A reload can give a formula's name to another formula. Two families must not share it.
-            for old in self.columns.iter_mut().filter(|old| old.is_replaced_by(metric)) {
-                old.strips.iter_mut().for_each(|strip| strip.listed.fill(false));
-                self.layout_is_stale = true;
-            }
             let labels = labels.iter().map(|&label| label.to_owned()).collect();
             let mut column = Cells { metric: metric.clone(), labels, hidden, strips: Vec::new(), configured: 0 };
             column.configure(&self.configured, &self.heights);
@@ -198,9 +196,9 @@ impl Table {
         let mut families: BTreeMap<(Signal, String, Level), Vec<(usize, usize)>> = BTreeMap::new();
         for (index, column) in self.columns.iter_mut().enumerate().filter(|(_, column)| !column.hidden) {
             for (at, strip) in column.strips.iter_mut().enumerate() {
-                strip.positions.fill(UNLISTED);
-                strip.listed.iter_mut().zip(&strip.cells).for_each(|(listed, cell)| *listed |= cell.so_far().is_some());
-                if strip.listed.contains(&true) {
+                let present = strip.positions.iter_mut().zip(&strip.cells).filter(|(_, cell)| cell.so_far().is_some());
+                present.for_each(|(position, _)| *position = 0);
+                if strip.positions.iter().any(|&position| position != UNLISTED) {
                     let key = (column.metric.signal, column.metric.stem.to_string(), strip.level);
                     families.entry(key).or_default().push((index, at));
                 }
@@ -216,7 +214,7 @@ impl Table {
                 let place_labels: Vec<_> = place.label_values().iter().map(u32::to_string).collect();
                 for &(index, at) in &strips {
                     let Cells { labels, strips, .. } = &mut self.columns[index];
-                    if strips[at].listed[row as usize] {
+                    if strips[at].positions[row as usize] != UNLISTED {
                         builder.series(place_labels.iter().chain(&*labels));
                         strips[at].positions[row as usize] = count;
                         count += 1;
@@ -231,7 +229,6 @@ impl Table {
 impl Strip {
     fn grow(&mut self, height: usize) {
         self.cells.resize(height, Cell::default());
-        self.listed.resize(height, false);
         self.positions.resize(height, UNLISTED);
     }
 }
@@ -249,7 +246,7 @@ impl Cells {
         let is_wanted = |level| self.metric.reach.includes(level, levels.contains(&level));
         for level in Level::ALL.into_iter().filter(|&level| is_wanted(level)) {
             if self.strips.iter().all(|strip| strip.level != level) {
-                let mut strip = Strip { level, cells: Vec::new(), listed: Vec::new(), positions: Vec::new() };
+                let mut strip = Strip { level, cells: Vec::new(), positions: Vec::new() };
                 strip.grow(heights[level as usize]);
                 self.strips.push(strip);
             }
@@ -328,7 +325,7 @@ mod tests {
     #[test]
     fn a_redefined_formula_keeps_one_series() {
         let ((mut table, [places, _]), mut snapshot) = (table(), Snapshot::default());
-        for (help, value) in [("a / b", 1.0), ("b / a", 2.0)] {
+        for (help, value) in [("a / b", 1.0), ("b / a", 2.0)].repeat(2) {
             let column = table.column(&Folded::formula("custom_x", help), &[]);
             table.sum(column, &places, value);
             published(&mut table, &mut snapshot);
