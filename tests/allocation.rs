@@ -9,6 +9,7 @@ use corescope::accounting::{Accountant, Energy, Measured};
 use corescope::config::Config;
 use corescope::groups;
 use corescope::hw::Host;
+use corescope::hw::busy::BusyTimes;
 use corescope::hw::linux::Linux;
 use corescope::input::{Located, Origin};
 use corescope::platform::Domain;
@@ -41,6 +42,7 @@ fn in_the_accounts() {
         fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, text)).unwrap();
     };
     write("sys/fs/cgroup/cgroup.controllers", "");
+    write("proc/stat", &(0..8).map(|cpu| format!("cpu{cpu} 1 0 0 9 0 0 0 0 0 0\n")).collect::<String>());
     let node = format!("sys/fs/cgroup/system.slice/{}.service", "k3s".repeat(40));
     write(&format!("{node}/cpu.stat"), "usage_usec 5\n");
     for pod in 0..20 {
@@ -59,17 +61,12 @@ fn in_the_accounts() {
     let ((mut accountant, _), mut section) = (Accountant::open(&config, &machine, None), Section::default());
     let energy = &[Energy { socket: 0, domain: Domain::Package, microjoules: 1 << 26, seconds: 1.0, recovered: false }];
     let (mut now, topology) = (machine.host.now(), &machine.topology);
+    let mut busy = BusyTimes::open(&*machine.host);
     let mut tick = || {
         now += Duration::from_secs(1);
-        accountant.tick(&Measured {
-            now,
-            wall_clock: now,
-            topology,
-            energy,
-            cpus: &[],
-            busy_jiffies: &[],
-            meters: &[],
-        });
+        busy.read(topology.cpus.len());
+        let busy_jiffies = &busy.jiffies;
+        accountant.tick(&Measured { now, wall_clock: now, topology, energy, cpus: &[], busy_jiffies, meters: &[] });
         accountant.section(&mut section);
     };
     let [_, steady] = [5, 120].map(|ticks| allocations(ticks, &mut tick));

@@ -27,13 +27,17 @@ fn start(simulation: &Simulation, config: Config) -> Sampler {
     Sampler::start_inline(config, machine, groups)
 }
 
-/// A machine's sampler, and the least that each thing has cost it for one CPU.
+/// Two minutes, so that the mean includes what is done only now and then.
+const TICKS: usize = 120;
+
+/// A machine's sampler, and what it has cost.
 struct Subject {
     cpus: u32,
     simulation: Simulation,
     sampler: Sampler,
-    /// A tick's and a scrape's seconds, the sampler's bytes, and those seconds with warm caches.
-    least: [f64; 5],
+    bytes: f64,
+    /// Those of all ticks and all scrapes: with cold caches, and back to back.
+    seconds: [[f64; 2]; 2],
 }
 
 impl Subject {
@@ -45,41 +49,40 @@ impl Subject {
             simulation.advance(Duration::from_secs(1));
             sampler.tick();
         }
-        let mut least = [f64::INFINITY; 5];
-        least[2] = (heap_bytes() - before) / f64::from(cpus);
-        Self { cpus, simulation, sampler, least }
+        Self { cpus, simulation, sampler, bytes: heap_bytes() - before, seconds: Default::default() }
     }
 
-    fn measure(&mut self, cold: &mut ColdTimer, body: &mut String) {
-        let mut tick = || {
-            self.simulation.advance(Duration::from_secs(1));
-            self.sampler.tick();
-        };
-        let ticks = [(0, cold.seconds(&mut tick)), (3, timer::seconds(&mut tick))];
+    fn tick_and_scrape(&mut self, case: usize, body: &mut String, mut time: impl FnMut(&mut dyn FnMut()) -> f64) {
         self.simulation.advance(Duration::from_secs(1));
-        let snapshot = Arc::new(self.sampler.tick().clone());
-        let mut scrape = || {
-            body.clear();
-            exposition::encode(&snapshot, &[], Signals::ALL, Format::Text, body);
-        };
-        let scrapes = [(1, cold.seconds(&mut scrape)), (4, timer::seconds(&mut scrape))];
-        for (index, seconds) in ticks.into_iter().chain(scrapes) {
-            self.least[index] = self.least[index].min(seconds / f64::from(self.cpus));
-        }
+        self.seconds[case][0] += time(&mut || _ = self.sampler.tick());
+        let snapshot = Arc::new(self.sampler.snapshot().clone());
+        body.clear();
+        self.seconds[case][1] += time(&mut || exposition::encode(&snapshot, &[], Signals::ALL, Format::Text, body));
+    }
+
+    fn costs_per_cpu(&self) -> [f64; 5] {
+        let [[tick, scrape], [warm_tick, warm_scrape]] = self.seconds;
+        [tick, scrape, self.bytes, warm_tick, warm_scrape].map(|cost| cost / f64::from(self.cpus))
     }
 }
 
 fn main() {
     let (mut subjects, mut cold, mut body) = ([100, 200, 500, 1000].map(Subject::new), ColdTimer::new(), String::new());
     // They take turns, so that other load on the machine disturbs all alike.
-    for _ in 0..100 {
-        subjects.iter_mut().for_each(|subject| subject.measure(&mut cold, &mut body));
+    for _ in 0..TICKS {
+        subjects.iter_mut().for_each(|subject| subject.tick_and_scrape(0, &mut body, |work| cold.seconds(work)));
+    }
+    for _ in 0..TICKS / 20 {
+        for subject in &mut subjects {
+            (0..20).for_each(|_| subject.tick_and_scrape(1, &mut body, |work| timer::seconds(work)));
+        }
     }
     println!("Cost of a CPU, over that with 100 CPUs");
     println!(" CPUs         tick       scrape       memory    warm tick  warm scrape");
     for subject in &subjects[1..] {
-        let ratios = subject.least.into_iter().zip(subjects[0].least).map(|(cost, first)| cost / first);
-        println!("{:>5}{}", subject.cpus, ratios.map(|ratio| format!("{ratio:>13.2}")).collect::<String>());
+        let costs = subject.costs_per_cpu().into_iter().zip(subjects[0].costs_per_cpu());
+        let ratios: String = costs.map(|(cost, first)| format!("{:>13.2}", cost / first)).collect();
+        println!("{:>5}{ratios}", subject.cpus);
     }
 
     let simulation = Simulation::new(Spec { workloads: true, ..Spec::small(Model::IceLake, Interfaces::MSR) });

@@ -144,6 +144,11 @@ impl Sampler {
         (self.snapshot.interval, self.snapshot.stuck) = (readings.config.interval, readings.roster.is_stuck());
     }
 
+    /// That of the last tick.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
     pub fn machine(&self) -> &Machine {
         &self.readings.machine
     }

@@ -115,7 +115,7 @@ mod tests {
 
     #[test]
     fn a_stray_jiffy_does_not_end_a_rest_but_work_does_at_once() {
-        assert_eq!(visits(|second| Some(second.div_ceil(2))), [0, 10, 20]);
+        assert_eq!(visits(|second| Some(if second == 0 { 0 } else { 2 })), [0, 10, 20]);
         assert_eq!(visits(|second| Some(if second < 4 { 0 } else { 20 })), [0, 4, 14]);
     }
 

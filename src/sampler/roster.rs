@@ -112,8 +112,8 @@ impl Roster {
             (slot.parked, slot.outdated, slot.slow_due) = (!online.contains(&slot.cpu), true, true);
             slot.meters.shrink_to_fit();
         }
-        // Energy is read first, and each CPU that serves others has its own visit while it is still awake from that.
-        let is_shared = |slot: &&Slot| !matches!(slot.errand, Errand::Cpu(_));
+        // The CPUs that serve a socket's meters come first. Each CPU's visits are together, so that it wakes once.
+        let is_shared = |slot: &&Slot| matches!(slot.errand, Errand::Meters(..));
         let serving: BTreeSet<_> = self.slots.iter().filter(is_shared).map(|slot| slot.cpu).collect();
         self.order = self.by_errand.values().copied().collect();
         self.order.sort_by_key(|&index| (!serving.contains(&self.slots[index].cpu), self.slots[index].cpu));

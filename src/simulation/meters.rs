@@ -124,7 +124,7 @@ impl State {
     }
 
     /// The idle time of the busiest CPU that shares `scope` with `cpu`.
-    pub fn idle_seconds(&mut self, scope: Scope, cpu: u32) -> f64 {
+    fn idle_seconds(&mut self, scope: Scope, cpu: u32) -> f64 {
         let busy = self.spec.sharing(scope, cpu).map(|id| self.work(Scope::Thread, id).busy_seconds());
         let busiest = busy.fold(0.0, f64::max);
         self.uptime.as_secs_f64() - busiest

@@ -13,7 +13,7 @@ pub use self::cpu_set::CpuSet;
 pub use self::numbering::{Member, Sighting};
 pub use self::per_cpu::PerCpu;
 
-/// A logical CPU as the kernel numbers it. Sparse after hotplug, so never an index.
+/// A logical CPU as the kernel numbers it. Sparse after hotplug, so not an index into a list of CPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct CpuId(pub u32);
 
