@@ -134,8 +134,9 @@ impl Job {
     /// Reads lines of `key=value`. Other keys are passed over, so that a newer prolog suits an older agent.
     pub fn parse(file: &str) -> Result<Self, String> {
         let mut job = Self::default();
-        for (line, number) in file.lines().map(str::trim).zip(1..) {
-            if line.is_empty() || line.starts_with('#') {
+        for (line, number) in file.lines().flat_map(|line| line.split('\r')).zip(1..) {
+            let line = line.split_once('#').map_or(line, |(before, _)| before).trim();
+            if line.is_empty() {
                 continue;
             }
             let (key, value) = line.split_once('=').ok_or_else(|| format!("line {number} is not `key=value`"))?;
@@ -177,7 +178,11 @@ mod tests {
     fn a_job_file_reads_the_same_however_it_was_saved() {
         let clean = Job::parse("job=7\nuser=ada\naccount=physics\n").unwrap();
         assert_eq!(clean, Job { number: Some("7".into()), user: Some("ada".into()), account: Some("physics".into()) });
-        assert_eq!(Job::parse("# by hand\r\n\r\nJOB = 7\r\nqos=long\r\nUser=\"ada\"\r\naccount=physics"), Ok(clean));
+        assert_eq!(
+            Job::parse("# by hand\r\n\r\nJOB = 7\r\nqos=long\r\nUser=\"ada\"\r\naccount=physics"),
+            Ok(clean.clone())
+        );
+        assert_eq!(Job::parse("job=7  # checked\ruser=ada\raccount=physics\r"), Ok(clean));
     }
 
     #[test]
