@@ -6,6 +6,7 @@ mod load;
 mod placement;
 mod series;
 pub mod state;
+mod store;
 mod tree;
 
 use std::collections::BTreeSet;
@@ -20,7 +21,8 @@ use self::directory::{Lookup, Warned};
 use self::load::Loads;
 pub use self::series::METRICS;
 use self::series::{Method, Shape, View};
-use self::state::{State, Store};
+use self::state::State;
+use self::store::Store;
 use self::tree::Tree;
 use crate::attribution::{DOMAINS, Reading, Tick};
 use crate::config::{Accounting, Config, SourceChoice};
