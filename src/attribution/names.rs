@@ -135,8 +135,8 @@ impl Job {
     pub fn parse(file: &str) -> Result<Self, String> {
         let mut job = Self::default();
         for (line, number) in file.lines().flat_map(|line| line.split('\r')).zip(1..) {
-            let line = line.split_once('#').map_or(line, |(before, _)| before).trim();
-            if line.is_empty() {
+            let line = line.split_once(" #").map_or(line, |(before, _)| before).trim();
+            if line.is_empty() || line.starts_with('#') {
                 continue;
             }
             let (key, value) = line.split_once('=').ok_or_else(|| format!("line {number} is not `key=value`"))?;
