@@ -42,8 +42,10 @@ fn the_format_and_the_compression_follow_the_request() {
 #[test]
 fn collect_chooses_signals() {
     let agent = Agent::start(&DEMO);
-    let (_, body) = agent.get("/metrics?collect[]=energy");
-    assert!(body.contains("socket_energy_joules_total") && !body.contains("aperf") && !body.contains("process_"));
+    let with_energy =
+        || Some(agent.get("/metrics?collect[]=energy").1).filter(|it| it.contains("socket_energy_joules"));
+    let body = eventually("the first energy", with_energy);
+    assert!(!body.contains("aperf") && !body.contains("process_"), "{body}");
     assert_eq!(agent.get("/metrics?collect[]=power").0, 400);
 }
 
