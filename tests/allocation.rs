@@ -69,7 +69,8 @@ fn in_the_accounts() {
         accountant.tick(&Measured { now, wall_clock: now, topology, energy, cpus: &[], busy_jiffies, meters: &[] });
         accountant.section(&mut section);
     };
-    let [_, steady] = [5, 120].map(|ticks| allocations(ticks, &mut tick));
+    // By then the idle floor has as many readings as it keeps.
+    let [_, steady] = [20, 120].map(|ticks| allocations(ticks, &mut tick));
     assert_eq!(steady, 0);
     assert!(section.values.len() > 4 * 20, "the pods were not found");
 }
