@@ -1,5 +1,6 @@
 //! All that changes in the simulated machine.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -29,6 +30,8 @@ pub(super) struct State {
     pub banks: BTreeMap<(Unit, u32), Bank>,
     pub lockdown: bool,
     pub violations: Vec<String>,
+    /// The last socket whose busy share was asked for, the time, and that share. Each core's thermometer asks.
+    socket_share: Cell<Option<(u32, Duration, f64)>>,
 }
 
 #[derive(Default)]
@@ -66,6 +69,7 @@ impl State {
             banks: Bank::all(&spec),
             lockdown: false,
             violations: Vec::new(),
+            socket_share: Cell::default(),
             spec,
         };
         if let Some(time) = state.spec.wraps_in {
@@ -98,6 +102,17 @@ impl State {
 
     /// How busy the CPUs that share `scope` with `cpu` are at this moment, from 0 to 1.
     pub fn busy_share(&self, scope: Scope, cpu: u32) -> f64 {
+        if scope != Scope::Socket {
+            return self.mean_share(scope, cpu);
+        }
+        let socket = self.spec.index(scope, cpu);
+        let known = self.socket_share.get().filter(|&(last, at, _)| (last, at) == (socket, self.uptime));
+        let share = known.map_or_else(|| self.mean_share(scope, cpu), |(.., share)| share);
+        self.socket_share.set(Some((socket, self.uptime, share)));
+        share
+    }
+
+    fn mean_share(&self, scope: Scope, cpu: u32) -> f64 {
         let time = self.uptime.as_secs_f64();
         let share = |id| (Work::until(&self.spec, id, time) - Work::until(&self.spec, id, time - 1.0)).busy_seconds();
         self.online(scope, cpu).map(share).sum::<f64>() / self.spec.sharing(scope, cpu).count() as f64
