@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
-use corescope::exposition::{self, Format, Signals};
+use corescope::exposition::{Format, Signals, Writer};
 use corescope::snapshot::wire::{self, Encoder, Stamped};
-use corescope::snapshot::{LayoutBuilder, Sample, Section, Signal, Snapshot};
+use corescope::snapshot::{LayoutBuilder, Section, Signal, Snapshot};
 
 libfuzzer_sys::fuzz_target!(init: seed(), |data: &[u8]| check(data));
 
@@ -36,23 +36,26 @@ fn check(message: &[u8]) {
     let second = wire::decode(&encoded(&mut encoder, &stamped), &first.snapshot).unwrap();
     assert_eq!(encoded(&mut Encoder::default(), &second), whole);
 
-    let snapshot = Arc::new(stamped.snapshot);
+    let (snapshot, mut writer) = (stamped.snapshot, Writer::default());
     for format in [Format::Text, Format::OpenMetrics] {
         let mut body = String::new();
-        exposition::encode(&snapshot, &[], Signals::ALL, format, &mut body);
+        writer.encode(&snapshot, &[], Signals::ALL, format, &mut body);
         // The sampler chooses the names. Help and labels' values can be anybody's text.
-        if snapshot.samples().all(|sample| has_plain_names(&sample)) {
+        if snapshot.sections.iter().all(has_plain_names) {
             check_body(&body, &snapshot);
         }
     }
 }
 
-fn has_plain_names(sample: &Sample<'_>) -> bool {
+fn has_plain_names(section: &Section) -> bool {
     let is_plain = |name: &str| {
         name.starts_with(|c: char| c.is_ascii_alphabetic())
             && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
     };
-    is_plain(&sample.family.name) && sample.labels().all(|(name, _)| is_plain(name))
+    let all_present = Section { values: vec![0.0; section.values.len()], ..section.clone() };
+    all_present.families().all(|(family, samples)| {
+        is_plain(&family.name) && samples.flat_map(|sample| sample.labels()).all(|(name, _)| is_plain(name))
+    })
 }
 
 fn check_body(body: &str, snapshot: &Snapshot) {

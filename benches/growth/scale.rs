@@ -3,11 +3,10 @@
 mod timer;
 
 use std::alloc::System;
-use std::sync::Arc;
 use std::time::Duration;
 
 use corescope::config::Config;
-use corescope::exposition::{self, Format, Signals};
+use corescope::exposition::{Format, Signals, Writer};
 use corescope::groups;
 use corescope::sampler::Sampler;
 use corescope::simulation::{Interfaces, Model, Simulation, Spec};
@@ -35,6 +34,7 @@ struct Subject {
     cpus: u32,
     simulation: Simulation,
     sampler: Sampler,
+    writer: Writer,
     bytes: f64,
     /// Those of all ticks and all scrapes: with cold caches, and back to back.
     seconds: [[f64; 2]; 2],
@@ -49,15 +49,22 @@ impl Subject {
             simulation.advance(Duration::from_secs(1));
             sampler.tick();
         }
-        Self { cpus, simulation, sampler, bytes: heap_bytes() - before, seconds: Default::default() }
+        Self {
+            cpus,
+            simulation,
+            sampler,
+            writer: Writer::default(),
+            bytes: heap_bytes() - before,
+            seconds: Default::default(),
+        }
     }
 
     fn tick_and_scrape(&mut self, case: usize, body: &mut String, mut time: impl FnMut(&mut dyn FnMut()) -> f64) {
         self.simulation.advance(Duration::from_secs(1));
         self.seconds[case][0] += time(&mut || _ = self.sampler.tick());
-        let snapshot = Arc::new(self.sampler.snapshot().clone());
+        let snapshot = self.sampler.snapshot();
         body.clear();
-        self.seconds[case][1] += time(&mut || exposition::encode(&snapshot, &[], Signals::ALL, Format::Text, body));
+        self.seconds[case][1] += time(&mut || self.writer.encode(snapshot, &[], Signals::ALL, Format::Text, body));
     }
 
     fn costs_per_cpu(&self) -> [f64; 5] {

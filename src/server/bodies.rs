@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use crate::exposition::{self, Extra, Format, Signals};
+use crate::exposition::{Extra, Format, Signals, Writer};
 use crate::snapshot::Snapshot;
 
 /// Clients choose among hundreds of filtered forms, so only this many are kept.
@@ -29,14 +29,21 @@ pub(super) struct Body {
 
 pub(super) struct Bodies {
     pub published: Duration,
-    pub snapshot: Arc<Snapshot>,
+    pub snapshot: Snapshot,
+    writer: Writer,
     extras: Option<Vec<Extra>>,
     made: Vec<(Form, Arc<Body>)>,
 }
 
 impl Bodies {
     pub fn new(published: Duration, snapshot: Snapshot) -> Self {
-        Self { published, snapshot: Arc::new(snapshot), extras: None, made: Vec::new() }
+        Self { published, snapshot, writer: Writer::default(), extras: None, made: Vec::new() }
+    }
+
+    /// Goes on to the next snapshot.
+    pub fn renew(&mut self, published: Duration, snapshot: Snapshot) {
+        (self.published, self.snapshot, self.extras) = (published, snapshot, None);
+        self.made.clear();
     }
 
     pub fn get(&mut self, form: Form, extras: &dyn Fn() -> Vec<Extra>) -> Arc<Body> {
@@ -49,7 +56,7 @@ impl Bodies {
             let series: usize = self.snapshot.sections.iter().map(|section| section.values.len()).sum();
             let mut text = String::with_capacity(series * BYTES_PER_SERIES);
             let extras = self.extras.get_or_insert_with(extras);
-            exposition::encode(&self.snapshot, extras, form.signals, form.format, &mut text);
+            self.writer.encode(&self.snapshot, extras, form.signals, form.format, &mut text);
             text.into_bytes()
         };
         let is_filtered = |(form, _): &(Form, _)| form.signals != Signals::ALL;

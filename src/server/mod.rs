@@ -86,7 +86,10 @@ async fn follow_sampler(mut pipe: Receiver, state: &State) -> io::Result<()> {
         let mut bodies = state.bodies.borrow_mut();
         let previous = bodies.as_ref().map_or(&nothing, |bodies| &bodies.snapshot);
         let Stamped { at, snapshot } = wire::decode(&message, previous).map_err(io::Error::other)?;
-        *bodies = Some(Bodies::new(at, snapshot));
+        match &mut *bodies {
+            Some(bodies) => bodies.renew(at, snapshot),
+            none => *none = Some(Bodies::new(at, snapshot)),
+        }
     }
     Ok(())
 }

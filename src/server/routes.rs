@@ -54,7 +54,7 @@ fn route(request: &Parts, client: &Client, state: &State) -> Response {
 fn judge(state: &State) -> Health {
     let bodies = state.bodies.borrow();
     let since = bodies.as_ref().map_or(state.started, |bodies| bodies.published);
-    Health::judge(bodies.as_ref().map(|bodies| &*bodies.snapshot), health::now().saturating_sub(since))
+    Health::judge(bodies.as_ref().map(|bodies| &bodies.snapshot), health::now().saturating_sub(since))
 }
 
 fn metrics(request: &Parts, health: Health, client: &Client, state: &State) -> Response {
