@@ -23,7 +23,7 @@ const MOUNTS: &str = "sys/fs/cgroup";
 const POD_LOGS: &str = "var/log/pods";
 const JOB_FILE_LIMIT: u64 = 4096;
 
-/// A file that is kept open is read in a third of the time, and pins a page of the kernel's memory.
+/// A file that is kept open is read much faster, and pins a page of the kernel's memory.
 const MOST_HELD: usize = 16_384;
 
 /// What the two versions call the same things (Documentation/admin-guide/cgroup-v2.rst and cgroup-v1/).
