@@ -35,7 +35,7 @@ fn a_command_gets_one_reading_of_its_whole_run() {
 #[test]
 fn the_commands_status_is_passed_on() {
     for (command, status) in
-        [(&["sh", "-c", "exit 7"][..], 7), (&["sh", "-c", "kill -INT $$"], 130), (&["/no/such"], 127)]
+        [(&["sh", "-c", "exit 7"][..], 7), (&["sh", "-c", "kill -TERM $$"], 143), (&["/no/such"], 127)]
     {
         assert_eq!(run(&with(&[&["--"], command].concat())).status, Some(status), "{command:?}");
     }
