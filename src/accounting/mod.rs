@@ -194,6 +194,7 @@ impl Accountant {
     /// Says how many descriptors the hardware's sources will never need, so that cgroups' files can stay open.
     pub fn spare(&mut self, descriptors: usize) {
         self.spare_descriptors = descriptors;
+        // At once, because after a reload the next round opens the new groups before the accounts' tick.
         self.limit_held_files();
     }
 
