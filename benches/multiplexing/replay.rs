@@ -55,7 +55,7 @@ pub fn score(trace: &Trace, first_tick: u64) -> [Option<Score>; WINDOWS.len()] {
 /// Each event's estimate for each row, from only what the rotation would have seen until then.
 fn replay(trace: &Trace, first_tick: u64, start: usize) -> Vec<Vec<Estimate>> {
     let events = trace.events.len();
-    let mut estimator = Estimator::new(events, SETS);
+    let mut estimator = Estimator::new(vec![true; events]);
     let (mut estimates, mut columns) = (vec![None; events], vec![Vec::new(); events]);
     for (row, &seconds) in trace.seconds.iter().enumerate() {
         let set = turn(first_tick + row as u64, start, SETS);

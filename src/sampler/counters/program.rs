@@ -55,6 +55,8 @@ pub struct Feed {
 pub struct SetLedger {
     pub start: usize,
     pub terms: Vec<usize>,
+    /// For each of the plan's terms.
+    pub place_of: Vec<Option<usize>>,
 }
 
 /// The hidden column in which the parts of a level add up a formula's input.
@@ -125,6 +127,11 @@ impl Program {
         program
     }
 
+    /// Whether sets rotate and the term does not run free. One that is in every set still misses each switch.
+    pub fn takes_turns(&self, term: usize) -> bool {
+        self.plan.sets.len() > 1 && ![self.free_cycles, self.free_instructions].contains(&Some(term))
+    }
+
     fn add_sum(&mut self, quantity: &Quantity, table: &mut Table) -> usize {
         let index_of = |term| self.plan.index_of(term).expect("the plan has every term of its unit");
         let terms: Vec<_> = quantity.terms.iter().map(|&(weight, term)| (weight, index_of(term))).collect();
@@ -165,7 +172,9 @@ impl Program {
             let terms = self.terms_of(at_home.flat_map(|feed| &feed.inputs).map(|&(_, sum)| sum));
             let start = self.window_width;
             self.window_width += if terms.is_empty() { 0 } else { 2 + terms.len() };
-            self.ledgers.push(SetLedger { start, terms });
+            let place = |term| terms.binary_search(&term).ok().map(|offset| start + 2 + offset);
+            let place_of = (0..self.plan.terms.len()).map(place).collect();
+            self.ledgers.push(SetLedger { start, terms, place_of });
         }
     }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::lane::{FEW, Stretch, Turn};
-use super::program::{Feed, Program, Sum, is_whole_core};
+use super::program::{Feed, Program, SetLedger, Sum, is_whole_core};
 use crate::fold::{Places, Table, Window};
-use crate::schedule::{Estimate, Estimator, Observation, Plan, Tick};
+use crate::schedule::{Estimate, Estimator, Observation, Tick};
 use crate::topology::Level;
 
 /// The time between two visits, and what ran free during it.
@@ -52,7 +52,8 @@ struct SumState {
     debt: f64,
     /// Its total has been raised since the last fold, and so is present.
     is_raised: bool,
-    was_estimated: bool,
+    /// It has an uncertainty, be that zero. Series that came one by one would each cost a new layout.
+    is_estimated: bool,
     /// Until its first estimate, the cycles or else the seconds that have passed.
     waited: Option<f64>,
 }
@@ -72,18 +73,28 @@ pub struct Tally {
 impl Tally {
     /// What an earlier tally has learned is kept if the terms are the same, as when a counter has been taken.
     pub fn new(program: Arc<Program>, window_seconds: f64, earlier: Option<Self>) -> Self {
-        let (terms, sets) = (&program.plan.terms, program.plan.sets.len());
+        let terms = &program.plan.terms;
+        let estimator = |whole_core| {
+            let is_ours = |(index, term)| program.takes_turns(index) && is_whole_core(term) == whole_core;
+            Estimator::new(terms.iter().enumerate().map(is_ours))
+        };
+        let state = |sum: &Sum| SumState {
+            waited: Some(0.0),
+            is_estimated: sum.terms.iter().any(|&(_, term)| program.takes_turns(term)),
+            ..SumState::default()
+        };
         let mut tally = Self {
-            by_cycles: Estimator::new(terms.len(), sets),
-            by_time: terms.iter().any(is_whole_core).then(|| Box::new(Estimator::new(terms.len(), sets))),
+            by_cycles: estimator(false),
+            by_time: terms.iter().any(is_whole_core).then(|| Box::new(estimator(true))),
             terms: smallvec![TermState { unseen: u32::MAX, seconds: 0.0, covered: 0.0 }; terms.len()],
-            sums: smallvec![SumState { waited: Some(0.0), ..SumState::default() }; program.sums.len()],
+            sums: program.sums.iter().map(state).collect(),
             credited: smallvec![0.0; program.groups.len()],
             window: Window::new(window_seconds, program.window_width),
             program,
         };
-        let alike = |old: &Plan| old.terms == tally.program.plan.terms && (old.sets.len() > 1) == (sets > 1);
-        if let Some(earlier) = earlier.filter(|earlier| alike(&earlier.program.plan)) {
+        let new = &tally.program;
+        let same_turns = |old: &Program| (0..new.plan.terms.len()).all(|it| old.takes_turns(it) == new.takes_turns(it));
+        if let Some(earlier) = earlier.filter(|it| it.program.plan.terms == new.plan.terms && same_turns(&it.program)) {
             (tally.by_cycles, tally.by_time) = (earlier.by_cycles, earlier.by_time);
             for (term, old) in tally.terms.iter_mut().zip(earlier.terms) {
                 term.unseen = old.unseen;
@@ -219,8 +230,8 @@ impl Tally {
         uncertain += earlier;
         table.add(events, &places, net.max(0.0) + earlier);
         state.is_raised = true;
-        if uncertain > 0.0 {
-            state.was_estimated = true;
+        state.is_estimated |= uncertain > 0.0;
+        if state.is_estimated {
             table.add(uncertainty, &places, uncertain);
         }
     }
@@ -248,9 +259,9 @@ impl Tally {
             let Some([events, uncertainty]) = sum.columns else { continue };
             if !std::mem::take(&mut self.sums[index].is_raised) && self.is_sum_live(sum) {
                 table.add(events, &places(seat, sum.whole_core), 0.0);
-            }
-            if self.sums[index].was_estimated && self.is_sum_live(sum) {
-                table.add(uncertainty, &places(seat, sum.whole_core), 0.0);
+                if self.sums[index].is_estimated {
+                    table.add(uncertainty, &places(seat, sum.whole_core), 0.0);
+                }
             }
         }
         // A group that gets no counter has truly not run.
@@ -259,29 +270,33 @@ impl Tally {
             let mut terms = feed.inputs.iter().flat_map(|&(_, sum)| &self.program.sums[sum].terms);
             if terms.all(|&(_, term)| self.terms[term].covered > 0.0) {
                 feed.absentees.inspect(|&column| table.sum(column, &seat.places, -1.0));
+                let home = self.home(feed);
                 for &(column, sum) in &feed.inputs {
                     let terms = self.program.sums[sum].terms.iter();
-                    let rate: f64 = terms.map(|term| self.weight(term, seat) * self.rate(feed, term.1)).sum();
+                    let rate: f64 = terms.map(|term| self.weight(term, seat) * self.rate(home, term.1)).sum();
                     table.sum(column, &places(seat, feed.whole_core), rate.max(0.0) * window_seconds);
                 }
             }
         }
     }
 
-    /// A term's rate for `feed`. Inputs that count together are taken from those same stretches and scaled alike.
-    fn rate(&self, feed: &Feed, term: usize) -> f64 {
-        let window = &self.window;
-        let at_home = feed.home.and_then(|set| {
-            let ledger = &self.program.ledgers[set];
-            let count = window.increase(ledger.start + 2 + ledger.terms.binary_search(&term).ok()?);
-            let (seconds, cycles) = (window.increase(ledger.start), window.increase(ledger.start + 1));
-            match self.program.free_cycles {
-                Some(all) if cycles > 0.0 && !feed.whole_core => Some(count / cycles * window.rate(all)?),
-                _ => (seconds > 0.0).then(|| count / seconds),
-            }
-        });
-        // The window may reach back to before the term's first turn.
-        at_home.unwrap_or_else(|| window.increase(term) / window.seconds().min(self.terms[term].covered))
+    /// Inputs that count together are taken from those same stretches, whose counts this factor makes into rates.
+    fn home(&self, feed: &Feed) -> Option<(&SetLedger, f64)> {
+        let ledger = &self.program.ledgers[feed.home?];
+        let (seconds, cycles) = (self.window.increase(ledger.start), self.window.increase(ledger.start + 1));
+        match self.program.free_cycles {
+            Some(all) if cycles > 0.0 && !feed.whole_core => Some((ledger, self.window.rate(all)? / cycles)),
+            _ => (seconds > 0.0).then(|| (ledger, seconds.recip())),
+        }
+    }
+
+    #[inline]
+    fn rate(&self, home: Option<(&SetLedger, f64)>, term: usize) -> f64 {
+        match home.and_then(|(ledger, factor)| Some((ledger.place_of[term]?, factor))) {
+            Some((place, factor)) => self.window.increase(place) * factor,
+            // The window may reach back to before the term's first turn.
+            None => self.window.increase(term) / self.window.seconds().min(self.terms[term].covered),
+        }
     }
 }
 
@@ -289,7 +304,8 @@ impl Tally {
 pub fn rehearse(program: &Program, seat: &Seat, table: &mut Table) {
     let is_placed = |sum: &Sum| sum.terms.iter().all(|(_, term)| !program.plan.unplaced.contains(term));
     for sum in program.sums.iter().filter(|sum| is_placed(sum)) {
-        let columns = sum.columns.iter().flatten().take(1 + usize::from(program.plan.sets.len() > 1));
+        let columns =
+            sum.columns.iter().flatten().take(1 + usize::from(sum.terms.iter().any(|it| program.takes_turns(it.1))));
         columns.for_each(|&column| table.add(column, &places(seat, sum.whole_core), 0.0));
     }
     program.groups.iter().for_each(|&(column, _)| table.add(column, &seat.places, 0.0));

@@ -1,27 +1,24 @@
 //! The rates that an event has had, and which of them apply to a tick.
+//!
+//! This runs for every event of every CPU in every tick, so the samples lie side by side and are worked on at once.
 
-use super::Tick;
+use wide::f32x16;
 
-/// How many samples an event keeps.
-const SAMPLES: usize = 16;
+use super::conditions::{Conditions, Occasions};
+use super::lanes::{all, greatest, least, sum};
 
-/// A difference in log load counts this many times as much as one in log IPC, both squared.
-const LOAD_WEIGHT: f32 = 100.0;
-
-/// The distance that one tick of age adds.
-const TICK_DISTANCE: f32 = 0.01;
-
-/// Within this distance a new sample takes over from an old one.
-const TWIN_DISTANCE: f32 = 0.004;
+/// Within this contrast a new sample takes over from an old one.
+const TWIN_CONTRAST: f32 = 0.004;
 
 /// How much of its trust a sample loses to a twin.
 const TWIN_LOSS: f32 = 0.5;
 
-/// Within this distance a new sample can show an old one to have been a burst.
-const BURST_DISTANCE: f32 = 0.05;
+/// Within this contrast a new sample can show an old one to have been a burst.
+const BURST_CONTRAST: f32 = 0.05;
 
-/// How fast a burst loses trust, for each multiple by which it exceeds the new rate.
+/// How fast a burst loses trust, for each multiple by which it exceeds the new rate, up to the most.
 const BURST_LOSS: f32 = 0.1;
+const MOST_MULTIPLES: f32 = 1e4;
 
 /// How much of its trust a sample loses to any newer one.
 const FADE: f32 = 0.002;
@@ -30,55 +27,7 @@ const FADE: f32 = 0.002;
 const IPC_RIDGE: f64 = 0.00003;
 const LOAD_RIDGE: f64 = 0.0001;
 
-/// What is known of every tick, whichever set counted.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Conditions {
-    pub tick: u32,
-    /// The logarithm of instructions per cycle, or NaN if that is unknown.
-    ipc: f32,
-    /// The logarithm of cycles per second, or NaN if that is unknown.
-    load: f32,
-}
-
-impl Conditions {
-    pub fn of(tick: &Tick<'_>, number: u32) -> Self {
-        let log_ratio = |above: Option<f64>, below: Option<f64>| {
-            above
-                .zip(below)
-                .map(|(above, below)| (above / below).ln() as f32)
-                .filter(|log| log.is_finite())
-                .unwrap_or(f32::NAN)
-        };
-        Self {
-            tick: number,
-            ipc: log_ratio(tick.instructions, tick.cycles),
-            load: log_ratio(tick.cycles, Some(tick.seconds)),
-        }
-    }
-
-    pub fn ticks_from(&self, other: &Self) -> f32 {
-        (self.tick.wrapping_sub(other.tick) as i32).unsigned_abs() as f32
-    }
-
-    /// By how much IPC and load exceed another tick's. What either tick does not know is taken to be the same.
-    fn above(&self, other: &Self) -> [f32; 2] {
-        [self.ipc - other.ipc, self.load - other.load]
-            .map(|difference| if difference.is_nan() { 0.0 } else { difference })
-    }
-
-    /// How unlike two ticks are in what the CPU did.
-    fn contrast(&self, other: &Self) -> f32 {
-        let [ipc, load] = self.above(other);
-        ipc.powi(2) + LOAD_WEIGHT * load.powi(2)
-    }
-
-    /// The same, and how far apart they are in time. The parts of one tick are a quarter of a tick apart.
-    pub fn distance(&self, other: &Self) -> f32 {
-        self.contrast(other) + TICK_DISTANCE * self.ticks_from(other).max(0.25)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Sample {
     pub conditions: Conditions,
     pub rate: f32,
@@ -99,75 +48,80 @@ pub(super) struct Recall {
 /// A few samples of each phase of the workload. A new one displaces the least trusted.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Memory {
-    samples: [Sample; SAMPLES],
+    occasions: Occasions,
+    rates: f32x16,
+    exposures: f32x16,
     /// From 1 for the newest sample down to 0 for an empty place.
-    trust: [f32; SAMPLES],
+    trust: f32x16,
 }
 
 impl Memory {
     /// Trust is lost mainly to newer samples of the same phase, so a phase that seldom comes is remembered for long.
     pub fn learn(&mut self, new: Sample) {
-        for (old, trust) in self.samples.iter().zip(&mut self.trust) {
-            let contrast = old.conditions.contrast(&new.conditions);
-            *trust *= (1.0 - FADE) * (1.0 - TWIN_LOSS / (1.0 + contrast / TWIN_DISTANCE));
-            // Even a small weight on a rate thousands of times too high would swamp the estimate.
-            if old.rate > new.rate {
-                *trust /= 1.0 + BURST_LOSS * (old.rate / new.rate - 1.0).min(1e4) / (1.0 + contrast / BURST_DISTANCE);
-            }
-        }
-        let weakest = (0..SAMPLES).min_by(|&a, &b| self.trust[a].total_cmp(&self.trust[b])).unwrap_or(0);
-        (self.samples[weakest], self.trust[weakest]) = (new, 1.0);
+        let contrast = self.occasions.above(&new.conditions).contrast();
+        let (one, rate) = (all(1.0), all(new.rate));
+        self.trust *= all(1.0 - FADE) * (one - all(TWIN_LOSS * TWIN_CONTRAST) / (all(TWIN_CONTRAST) + contrast));
+        // Even a small weight on a rate thousands of times too high would swamp the estimate.
+        let excess = (self.rates / rate - one).fast_min(all(MOST_MULTIPLES)) & self.rates.simd_gt(rate);
+        self.trust /= one + all(BURST_LOSS * BURST_CONTRAST) * excess / (all(BURST_CONTRAST) + contrast);
+
+        let weakest = self.trust.simd_eq(all(least(self.trust))).to_bitmask();
+        let place = weakest.trailing_zeros() as usize;
+        self.occasions.set(place, new.conditions);
+        self.rates.as_mut_array()[place] = new.rate;
+        self.exposures.as_mut_array()[place] = new.exposure;
+        self.trust.as_mut_array()[place] = 1.0;
+        // So that an empty place does not widen the range of the rates.
+        self.rates = self.trust.simd_gt(f32x16::ZERO).select(self.rates, rate);
     }
 
     /// Fits a plane to the rates over log IPC and log load, with near samples weighing most, and reads it at
     /// `conditions`. It never leaves the range of the samples. There must be one.
     pub fn recall(&self, conditions: &Conditions) -> Recall {
-        let mut moments = Moments::default();
-        let (mut lowest, mut highest) = (f64::INFINITY, 0.0_f64);
-        for (sample, &trust) in self.samples.iter().zip(&self.trust).filter(|&(_, &trust)| trust > 0.0) {
-            let weight = f64::from(trust) * f64::from(sample.exposure)
-                / f64::from(sample.conditions.distance(conditions)).powi(2);
-            let [ipc, load] = sample.conditions.above(conditions);
-            moments.add(weight, [ipc, load, sample.rate].map(f64::from));
-            (lowest, highest) = (lowest.min(sample.rate.into()), highest.max(sample.rate.into()));
-        }
-        let (rate, spread) = moments.fit();
-        Recall { rate: rate.max(lowest).min(highest), spread, lowest }
+        let (lowest, highest) = (f64::from(least(self.rates)), greatest(self.rates));
+        let offsets = self.occasions.above(conditions);
+        let distance = offsets.distance();
+        let weights = self.trust * self.exposures / (distance * distance);
+        // Single precision is enough once weights and rates are at most 1, and products are taken about the means.
+        let (weights, unit) = (weights * all(sum(weights).recip()), highest.max(f32::MIN_POSITIVE));
+        let rates = self.rates * all(unit.recip());
+        let (mean_ipc, mean_load) = (sum(weights * offsets.ipc), sum(weights * offsets.load));
+        let mean_rate = sum(weights * rates);
+        let (ipc, load, rate) = (offsets.ipc - all(mean_ipc), offsets.load - all(mean_load), rates - all(mean_rate));
+        let (by_ipc, by_load) = (weights * ipc, weights * load);
+        let scatter = Scatter {
+            ipc: f64::from(sum(by_ipc * ipc)) + IPC_RIDGE,
+            load: f64::from(sum(by_load * load)) + LOAD_RIDGE,
+            rate: sum(weights * rate * rate).into(),
+            ipc_with_load: sum(by_ipc * load).into(),
+            ipc_with_rate: sum(by_ipc * rate).into(),
+            load_with_rate: sum(by_load * rate).into(),
+        };
+        let ([ipc_slope, load_slope], spread) = scatter.fit();
+        let fitted = f64::from(mean_rate) - ipc_slope * f64::from(mean_ipc) - load_slope * f64::from(mean_load);
+        let unit = f64::from(unit);
+        Recall { rate: (fitted * unit).max(lowest).min(highest.into()), spread: spread * unit, lowest }
     }
 }
 
-/// Weighted sums of IPC, load and rate, and of their products.
-#[derive(Default)]
-struct Moments {
-    weight: f64,
-    sums: [f64; 3],
-    products: [[f64; 3]; 3],
+/// Weighted variances and covariances.
+struct Scatter {
+    ipc: f64,
+    load: f64,
+    rate: f64,
+    ipc_with_load: f64,
+    ipc_with_rate: f64,
+    load_with_rate: f64,
 }
 
-impl Moments {
-    fn add(&mut self, weight: f64, point: [f64; 3]) {
-        self.weight += weight;
-        for (row, &value) in point.iter().enumerate() {
-            self.sums[row] += weight * value;
-            for (product, other) in self.products[row].iter_mut().zip(point) {
-                *product += weight * value * other;
-            }
-        }
-    }
-
-    /// Ridge regression: the rate where IPC and load are zero, and the deviation that is left.
-    fn fit(&self) -> (f64, f64) {
-        const IPC: usize = 0;
-        const LOAD: usize = 1;
-        const RATE: usize = 2;
-        let mean = self.sums.map(|sum| sum / self.weight);
-        let covariance = |a: usize, b: usize| self.products[a][b] / self.weight - mean[a] * mean[b];
-        let (ipc, load) = (covariance(IPC, IPC) + IPC_RIDGE, covariance(LOAD, LOAD) + LOAD_RIDGE);
-        let (both, with_ipc, with_load) = (covariance(IPC, LOAD), covariance(IPC, RATE), covariance(LOAD, RATE));
-        let determinant = ipc * load - both * both;
-        let ipc_slope = (with_ipc * load - with_load * both) / determinant;
-        let load_slope = (with_load * ipc - with_ipc * both) / determinant;
-        let unexplained = covariance(RATE, RATE) - ipc_slope * with_ipc - load_slope * with_load;
-        (mean[RATE] - ipc_slope * mean[IPC] - load_slope * mean[LOAD], unexplained.max(0.0).sqrt())
+impl Scatter {
+    /// The rate's slopes over IPC and load, and the deviation that they leave.
+    #[inline]
+    fn fit(&self) -> ([f64; 2], f64) {
+        let scale = (self.ipc * self.load - self.ipc_with_load * self.ipc_with_load).recip();
+        let ipc_slope = (self.ipc_with_rate * self.load - self.load_with_rate * self.ipc_with_load) * scale;
+        let load_slope = (self.load_with_rate * self.ipc - self.ipc_with_rate * self.ipc_with_load) * scale;
+        let explained = ipc_slope * self.ipc_with_rate + load_slope * self.load_with_rate;
+        ([ipc_slope, load_slope], (self.rate - explained.max(0.0)).max(0.0).sqrt())
     }
 }

@@ -2,13 +2,15 @@
 //!
 //! An event's *rate* is its count per unit of *exposure*: per cycle, or per second where there are no cycles.
 
+mod conditions;
+mod lanes;
 mod memory;
 #[cfg(test)]
 mod tests;
 mod track;
 
-use memory::Conditions;
-use smallvec::{SmallVec, smallvec};
+use conditions::Conditions;
+use smallvec::SmallVec;
 use track::Track;
 
 /// One tick of one PMU.
@@ -48,20 +50,18 @@ const EXPOSURE_TICKS: f64 = 8.0;
 #[derive(Clone, Debug)]
 pub struct Estimator {
     by_cycles: bool,
-    history: History,
+    methods: SmallVec<[Method; 4]>,
+    /// One for each event that takes turns, in order.
+    tracks: Box<[Track]>,
+    ticks: i32,
+    usual_exposure: f64,
 }
 
-#[derive(Clone, Debug)]
-enum History {
-    /// With one set, an event is off only when something else takes its counter, and its last rate has to do.
-    Steady {
-        rates: SmallVec<[Option<f64>; 4]>,
-    },
-    Rotating {
-        tracks: Box<[Track]>,
-        ticks: u32,
-        usual_exposure: f64,
-    },
+#[derive(Clone, Copy, Debug)]
+enum Method {
+    /// The event is off only when something else takes its counter, and its last rate has to do.
+    Hold(Option<f64>),
+    Track,
 }
 
 /// What all of a PMU's events have in common in a tick.
@@ -72,13 +72,12 @@ struct Moment {
 }
 
 impl Estimator {
-    /// For a plan of so many sets. With one set it keeps 16 bytes for each event, and with more about 550.
-    pub fn new(events: usize, sets: usize) -> Self {
-        let history = match sets {
-            0 | 1 => History::Steady { rates: smallvec![None; events] },
-            _ => History::Rotating { tracks: vec![Track::default(); events].into(), ticks: 0, usual_exposure: 0.0 },
-        };
-        Self { by_cycles: true, history }
+    /// It is told of each event whether it takes turns. It keeps 512 bytes for one that does, and 16 for another.
+    pub fn new(takes_turns: impl IntoIterator<Item = bool>) -> Self {
+        let method = |takes_turns| if takes_turns { Method::Track } else { Method::Hold(None) };
+        let methods: SmallVec<_> = takes_turns.into_iter().map(method).collect();
+        let tracks = vec![Track::default(); methods.iter().filter(|it| matches!(it, Method::Track)).count()];
+        Self { by_cycles: true, methods, tracks: tracks.into(), ticks: 0, usual_exposure: 0.0 }
     }
 
     /// Writes each event's estimate, or `None` for one that has never been seen. It does not allocate.
@@ -87,35 +86,32 @@ impl Estimator {
             self.forget();
         }
         let exposure = tick.cycles.unwrap_or(tick.seconds);
-        let events = tick.observed.iter().zip(estimates);
-        match &mut self.history {
-            History::Steady { rates } => {
-                for (rate, (seen, estimate)) in rates.iter_mut().zip(events) {
+        self.ticks = self.ticks.wrapping_add(1);
+        self.usual_exposure += (exposure - self.usual_exposure) / EXPOSURE_TICKS;
+        let conditions = if self.tracks.is_empty() { Conditions::default() } else { Conditions::of(tick, self.ticks) };
+        let moment = Moment { conditions, exposure, usual_exposure: self.usual_exposure };
+        let mut tracks = self.tracks.iter_mut();
+        for (method, (seen, estimate)) in self.methods.iter_mut().zip(tick.observed.iter().zip(estimates)) {
+            *estimate = match method {
+                Method::Hold(rate) => {
                     *rate = seen.rate(exposure).or(*rate);
-                    *estimate = rate.map(|rate| seen.held(rate, exposure)).or(seen.by_itself());
+                    rate.map(|rate| seen.held(rate, exposure))
                 }
+                Method::Track => tracks.next().and_then(|track| track.advance(seen, &moment)),
             }
-            History::Rotating { tracks, ticks, usual_exposure } => {
-                *ticks = ticks.wrapping_add(1);
-                *usual_exposure += (exposure - *usual_exposure) / EXPOSURE_TICKS;
-                let moment =
-                    Moment { conditions: Conditions::of(tick, *ticks), exposure, usual_exposure: *usual_exposure };
-                for (track, (seen, estimate)) in tracks.iter_mut().zip(events) {
-                    *estimate = track.advance(seen, &moment).or(seen.by_itself());
-                }
-            }
+            .or(seen.by_itself());
         }
     }
 
     /// Rates per cycle say nothing about rates per second.
     fn forget(&mut self) {
-        match &mut self.history {
-            History::Steady { rates } => rates.fill(None),
-            History::Rotating { tracks, usual_exposure, .. } => {
-                tracks.fill(Track::default());
-                *usual_exposure = 0.0;
+        for method in &mut self.methods {
+            if let Method::Hold(rate) = method {
+                *rate = None;
             }
         }
+        self.tracks.fill(Track::default());
+        self.usual_exposure = 0.0;
     }
 }
 

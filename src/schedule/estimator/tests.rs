@@ -1,6 +1,10 @@
+use std::collections::BTreeSet;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::conditions::Occasions;
+use super::memory::{Memory, Sample};
 use super::*;
 use crate::schedule::turn;
 
@@ -32,7 +36,7 @@ fn step(estimator: &mut Estimator, seconds: f64, cycles: Option<f64>, seen: Obse
 }
 
 fn replay(rows: &[Row], sets: usize) -> Vec<Option<Estimate>> {
-    let mut estimator = Estimator::new(1, sets);
+    let mut estimator = Estimator::new([sets > 1]);
     let advance = |row: &Row| {
         let (cycles, instructions) = (Some(row.cycles), Some(row.cycles * row.ipc));
         let mut estimates = [None];
@@ -72,7 +76,7 @@ fn an_event_has_no_estimate_before_its_first_turn() {
 #[test]
 fn without_cycles_estimates_go_by_time_and_rates_per_cycle_are_forgotten() {
     for sets in [1, 3] {
-        let mut estimator = Estimator::new(1, sets);
+        let mut estimator = Estimator::new([sets > 1]);
         assert_eq!(step(&mut estimator, 1.0, Some(1e9), Observation { count: 7.0, share: 1.0 }), Some(7.0));
         assert_eq!(step(&mut estimator, 1.0, None, Observation::default()), None);
         assert_eq!(step(&mut estimator, 2.0, None, Observation { count: 10.0, share: 0.5 }), Some(20.0));
@@ -105,7 +109,7 @@ fn a_change_that_neither_ipc_nor_load_shows_is_followed() {
 
 #[test]
 fn instructions_that_take_turns_too_do_not_skew_the_ticks_without_them() {
-    let mut estimator = Estimator::new(1, 3);
+    let mut estimator = Estimator::new([true]);
     let advance = |tick| {
         let (ipc, on) = (2.0 + noise(tick), turn(tick, 0, 3) == 0);
         let row = Row { ipc, per_cycle: 0.01 * ipc, share: f64::from(on), ..Row::BUSY };
@@ -143,7 +147,30 @@ fn noise_gives_an_unbiased_total_within_its_uncertainty() {
 
 #[test]
 fn an_event_costs_the_memory_that_is_documented() {
-    assert!(size_of::<Option<f64>>() == 16 && size_of::<Track>() <= 576);
+    assert!(size_of::<Method>() == 16 && size_of::<Track>() == 512);
+}
+
+fn conditions(number: usize, cycles: f64, ipc: f64) -> Conditions {
+    // The ticks' numbers wrap on the way.
+    let number = (i32::MAX - 8).wrapping_add(number as i32);
+    Conditions::of(
+        &Tick { seconds: 1.0, cycles: Some(cycles), instructions: Some(cycles * ipc), observed: &[] },
+        number,
+    )
+}
+
+#[test]
+fn a_rate_that_follows_ipc_and_load_is_recalled_between_samples_at_any_scale() {
+    for scale in [1e-12, 1.0, 1e12] {
+        let rate = |cycles: f64, ipc: f64| scale * (5.0 + 2.0 * ipc.ln() - (cycles / 3e9).ln());
+        let mut memory = Memory::default();
+        for (number, (cycles, ipc)) in [(2e9, 0.5), (3e9, 0.6), (2e9, 2.0), (3e9, 1.9)].into_iter().enumerate() {
+            let conditions = conditions(4 * number, cycles, ipc);
+            memory.learn(Sample { conditions, rate: rate(cycles, ipc) as f32, exposure: cycles as f32 });
+        }
+        let recall = memory.recall(&conditions(20, 2.4e9, 1.3));
+        assert!((recall.rate / rate(2.4e9, 1.3) - 1.0).abs() < 1e-3 && recall.spread < 0.02 * scale, "{recall:?}");
+    }
 }
 
 fn rows() -> impl Strategy<Value = Vec<Row>> {
@@ -173,6 +200,24 @@ proptest! {
             let Estimate { count, uncertainty } = estimate.unwrap_or_default();
             prop_assert!((row.observed().count..f64::INFINITY).contains(&count), "{count} for {row:?}");
             prop_assert!((0.0..f64::INFINITY).contains(&uncertainty));
+        }
+    }
+
+    #[test]
+    fn sixteen_numbers_reduce_as_they_do_one_by_one(numbers in prop::array::uniform16(any::<i16>())) {
+        let lanes = numbers.map(f32::from).into();
+        let sorted = BTreeSet::from(numbers).into_iter().map(f32::from).collect::<Vec<_>>();
+        let expected = [numbers.map(f32::from).iter().sum(), sorted[0], sorted[sorted.len() - 1]];
+        prop_assert_eq!([lanes::sum(lanes), lanes::least(lanes), lanes::greatest(lanes)], expected);
+    }
+
+    #[test]
+    fn sixteen_distances_are_those_of_each_pair(rows in rows()) {
+        let ticks: Vec<_> = (0..16).zip(rows).map(|(number, row)| conditions(number, row.cycles, row.ipc)).collect();
+        let (mut occasions, middle) = (Occasions::default(), ticks[ticks.len() / 2]);
+        ticks.iter().enumerate().for_each(|(place, &tick)| occasions.set(place, tick));
+        for (tick, distance) in ticks.iter().zip(occasions.above(&middle).distance().to_array()) {
+            prop_assert_eq!(tick.distance(&middle), distance);
         }
     }
 

@@ -1,6 +1,7 @@
 //! One event's estimates: a cautious one for each tick that it misses, settled at its next turn.
 
-use super::memory::{Conditions, Memory, Sample};
+use super::conditions::Conditions;
+use super::memory::{Memory, Sample};
 use super::{Estimate, Moment, Observation, WHOLE_TICK};
 
 /// How many missed ticks are settled one by one. More are merged with those most like them.
@@ -10,10 +11,10 @@ const STRETCHES: usize = 4;
 const CAUTION: f64 = 0.6;
 
 /// How many turns the record of misses is averaged over.
-const RECORD_TURNS: f64 = 16.0;
+const RECORD_TURNS: f32 = 16.0;
 
 /// Memory and interpolation weigh the same when the memory's misses are this multiple of the last rate's.
-const EVEN_RECORD: f64 = 0.9;
+const EVEN_RECORD: f32 = 0.9;
 
 /// An excess is taken off later estimates only as far as so many usual ticks can absorb it. The rest would blank them.
 const REPAYMENT_TICKS: f64 = 10.0;
@@ -31,7 +32,9 @@ pub(super) struct Track {
     record: Record,
 }
 
+/// It is packed so that a track fills eight cache lines.
 #[derive(Clone, Copy, Debug, Default)]
+#[repr(Rust, packed(4))]
 struct Stretch {
     conditions: Conditions,
     exposure: f64,
@@ -40,20 +43,20 @@ struct Stretch {
 /// By how many events two ways of predicting a turn have lately missed it.
 #[derive(Clone, Debug, Default)]
 struct Record {
-    memory: f64,
-    last_rate: f64,
+    memory: f32,
+    last_rate: f32,
 }
 
 impl Record {
     fn note(&mut self, memory: f64, last_rate: f64) {
-        self.memory += (memory - self.memory) / RECORD_TURNS;
-        self.last_rate += (last_rate - self.last_rate) / RECORD_TURNS;
+        self.memory += (memory as f32 - self.memory) / RECORD_TURNS;
+        self.last_rate += (last_rate as f32 - self.last_rate) / RECORD_TURNS;
     }
 
     /// The recalled rate where IPC and load have told the event's rate, and the recent one where they have misled.
     fn blend(&self, recalled: f64, recent: f64) -> f64 {
-        let odds = if self.memory > 0.0 { (EVEN_RECORD * self.last_rate / self.memory).powi(3) } else { f64::INFINITY };
-        recalled + (recent - recalled) / (1.0 + odds)
+        let odds = if self.memory > 0.0 { (EVEN_RECORD * self.last_rate / self.memory).powi(3) } else { f32::INFINITY };
+        recalled + (recent - recalled) / f64::from(1.0 + odds)
     }
 }
 
