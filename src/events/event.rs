@@ -15,6 +15,10 @@ pub enum Unit {
     Memory,
 }
 
+impl Unit {
+    pub const ALL: [Self; 4] = [Self::Core, Self::L3, Self::Fabric, Self::Memory];
+}
+
 /// A register beside the event select that an event needs. Its value is the event's `config1`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Extra {

@@ -2,70 +2,79 @@
 
 use smallvec::{SmallVec, smallvec};
 
-/// A window keeps this many marks and not every tick, so it covers its length to within one part in this many.
-const MARKS: usize = 10;
-/// The totals, and as many marks as jitter can make.
-const ROWS: usize = MARKS + 4;
+/// A window keeps this many steps and not every tick, so it covers its length to within one part in this many.
+const STEPS: usize = 10;
+/// As many as jitter can make.
+const MOST_STEPS: usize = STEPS + 1;
 
+/// Each row in it is a time and the increase of each total. A window over one total needs no block of its own.
 #[derive(Clone, Debug)]
 pub struct Window {
     length: f64,
     stride: usize,
-    /// The time covered when a mark is next dropped or made, so that most ticks look at none.
+    /// How long the open step will be when one is next dropped or closed, so that most ticks look at none.
     due: f64,
-    /// The time covered and each total. Then the marks, which are copies of that row, the oldest first. A window over
-    /// one total needs no block of its own.
-    rows: SmallVec<[f64; 2 * ROWS]>,
+    /// The open step, then the sum of the closed ones.
+    sums: SmallVec<[f64; 4]>,
+    /// The closed steps, the oldest first. Seven digits are more than a gauge has.
+    steps: SmallVec<[f32; 2 * MOST_STEPS]>,
 }
 
 impl Window {
     /// A window of `length` seconds over `width` totals.
     pub fn new(length: f64, width: usize) -> Self {
-        let (stride, mut rows) = (width + 1, smallvec![0.0; 2 * (width + 1)]);
-        SmallVec::reserve_exact(&mut rows, (ROWS - 2) * stride);
-        Self { length, stride, due: 0.0, rows }
+        let (stride, mut steps) = (width + 1, SmallVec::new());
+        steps.reserve_exact(MOST_STEPS * stride);
+        Self { length, stride, due: 0.0, sums: smallvec![0.0; 2 * stride], steps }
     }
 
     /// Raises a total as part of the stretch that [`advance`](Self::advance) will close.
     #[inline]
     pub fn add(&mut self, index: usize, increment: f64) {
-        self.rows[index + 1] += increment;
+        self.sums[index + 1] += increment;
     }
 
     #[inline]
     pub fn advance(&mut self, seconds: f64) {
-        self.rows[0] += seconds;
-        if self.rows[0] >= self.due {
-            self.move_marks();
+        self.sums[0] += seconds;
+        if self.sums[0] >= self.due {
+            self.move_on();
         }
     }
 
-    fn move_marks(&mut self) {
-        let (stride, now, step) = (self.stride, self.rows[0], self.length / MARKS as f64);
+    fn move_on(&mut self) {
+        let (stride, step) = (self.stride, self.length / STEPS as f64);
+        let (open, closed) = self.sums.split_at_mut(stride);
         // Ticks jitter, so one that is a little short of a whole step or window counts as one.
-        let drop_at = |rows: &[f64]| rows.get(2 * stride).map_or(f64::INFINITY, |next| next + self.length - step / 2.0);
-        let mark_at = |rows: &[f64]| rows[rows.len() - stride] + 0.95 * step;
-        while now >= drop_at(&self.rows) {
-            self.rows.copy_within(2 * stride.., stride);
-            self.rows.truncate(self.rows.len() - stride);
+        let close_at = 0.95 * step;
+        let drop_at = |steps: &[f32]| {
+            let later: f64 = steps.iter().step_by(stride).skip(1).copied().map(f64::from).sum();
+            if steps.is_empty() { f64::INFINITY } else { self.length - step / 2.0 - later }
+        };
+        while open[0] >= drop_at(&self.steps) {
+            self.steps.copy_within(stride.., 0);
+            self.steps.truncate(self.steps.len() - stride);
         }
-        if now >= mark_at(&self.rows) {
-            let end = self.rows.len();
-            self.rows.resize(end + stride, 0.0);
-            self.rows.copy_within(..stride, end);
+        if open[0] >= close_at {
+            self.steps.extend(open.iter_mut().map(|sum| std::mem::take(sum) as f32));
         }
-        self.due = drop_at(&self.rows).min(mark_at(&self.rows));
+        // Summed anew, so that nothing is left of a large step that has gone.
+        closed.fill(0.0);
+        for step in self.steps.chunks_exact(stride) {
+            closed.iter_mut().zip(step).for_each(|(sum, &part)| *sum += f64::from(part));
+        }
+        self.due = drop_at(&self.steps).min(close_at);
     }
 
     /// The time that the increases cover.
     #[inline]
     pub fn seconds(&self) -> f64 {
-        self.rows[0] - self.rows[self.stride]
+        self.sums[0] + self.sums[self.stride]
     }
 
     #[inline]
     pub fn increase(&self, index: usize) -> f64 {
-        self.rows[index + 1] - self.rows[self.stride + index + 1]
+        self.sums[index + 1] + self.sums[self.stride + index + 1]
     }
 
     #[inline]
@@ -75,8 +84,8 @@ impl Window {
 
     /// Forgets the past, so that a gauge does not average across an outage.
     pub fn clear(&mut self) {
-        self.rows.truncate(2 * self.stride);
-        self.rows.copy_within(..self.stride, self.stride);
+        self.sums.fill(0.0);
+        self.steps.clear();
         self.due = 0.0;
     }
 }
@@ -91,7 +100,7 @@ mod tests {
     #[test]
     fn what_is_older_than_the_window_is_forgotten() {
         let mut window = Window::new(30.0, 1);
-        for increment in [[1000.0; 40], [2.0; 40]].concat() {
+        for increment in [[1e30; 40], [2.0; 40]].concat() {
             window.add(0, increment);
             window.advance(1.0);
         }
@@ -120,7 +129,7 @@ mod tests {
                 window.advance(seconds);
             }
             prop_assert!((19.0..23.0).contains(&window.seconds()));
-            prop_assert!(!window.rows.spilled());
+            prop_assert!(!window.steps.spilled());
         }
     }
 }

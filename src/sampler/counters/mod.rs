@@ -1,5 +1,6 @@
 //! The counters that have to be programmed, and take turns.
 
+mod allowlist;
 mod block;
 mod controls;
 mod formulas;
@@ -22,8 +23,9 @@ use std::path::Path;
 
 use tracing::{info, warn};
 
+pub use allowlist::allowlist;
 pub use lane::Pmu;
-pub use outlook::{Outlook, allowlist};
+pub use outlook::Outlook;
 pub use reach::Reach;
 pub use station::Round;
 pub use sweep::Sweep;
@@ -158,7 +160,7 @@ impl Counters {
     pub fn sweep(&mut self, machine: &Machine, cpu: CpuId) -> Option<Box<Sweep>> {
         let undo = self.journal.leftovers.get(&cpu).filter(|_| self.locked && self.swept.insert(cpu))?.clone();
         let class = &machine.platform.classes[machine.platform.class_of.get(&cpu).copied().unwrap_or(0)];
-        let blocks = post::UNITS.into_iter().flat_map(|unit| Block::of(unit, &machine.platform, &class.pmu)).collect();
+        let blocks = Unit::ALL.into_iter().flat_map(|unit| Block::of(unit, &machine.platform, &class.pmu)).collect();
         let outcome = Err(Fault::MsrOpen(cpu, MsrDriver::Kernel, nix::errno::Errno::ENOENT));
         Some(Box::new(Sweep { drivers: self.drivers.clone(), blocks, undo, outcome }))
     }
@@ -211,16 +213,15 @@ impl Counters {
         table: &mut Table,
         incidents: &mut Incidents,
     ) {
-        self.stations[index].take(pmu, round, &mut self.scratch, table, incidents);
-        self.stations[index].settle(&mut self.journal);
+        let station = &mut self.stations[index];
+        station.take(pmu, round, &mut self.scratch, table, incidents);
+        station.settle(&mut self.journal);
+        // Now, while its tally is in the cache.
+        station.fold(self.tick, round.window_seconds, table);
     }
 
     pub fn fold(&mut self, meters: &Meters, window_seconds: f64, table: &mut Table) {
-        for station in &mut self.stations {
-            if let Some((tally, post)) = station.tally.as_mut().zip(station.post.as_ref()) {
-                tally.fold(&post.seat, window_seconds, table);
-            }
-        }
+        self.stations.iter_mut().for_each(|station| station.fold(self.tick, window_seconds, table));
         self.formulas.evaluate(meters, window_seconds, table);
     }
 

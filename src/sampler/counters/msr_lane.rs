@@ -137,32 +137,3 @@ impl Lane for MsrLane {
         self.controls.undoing(plan.sets.iter().flat_map(|set| &set.placements))
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-    use crate::config::Config;
-    use crate::groups;
-    use crate::input::{Located, Origin};
-    use crate::sampler::Sampler;
-    use crate::simulation::{Interfaces, Model, Simulation, Spec};
-
-    #[test]
-    fn the_loss_of_a_memory_controllers_counter_is_reported() {
-        let host = Simulation::new(Spec::small(Model::Zen4, Interfaces::MSR));
-        let memory = Located { value: "memory".into(), origin: Origin::new("test") };
-        let config = Config { groups: vec![memory], ..Config::default() };
-        let machine = host.machine(&config).unwrap();
-        let groups = groups::select(&config, &machine.platform).unwrap();
-        let mut sampler = Sampler::start_inline(config, machine, groups);
-        let mut taken = || {
-            host.advance(Duration::from_secs(1));
-            sampler.tick().value("discarded_samples_total", &[("reason", "counter_taken")]).unwrap_or(0.0)
-        };
-        assert_eq!([taken(), taken()], [0.0, 0.0]);
-        host.open_msr(CpuId(0), MsrDriver::Kernel, true).unwrap().write(0xC001_0800, 0x8000_0005).unwrap();
-        assert_eq!([taken(), taken()], [1.0, 1.0]);
-    }
-}

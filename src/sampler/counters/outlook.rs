@@ -1,12 +1,10 @@
 //! What the counters would do on a machine, worked out without touching them.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::block::Block;
 use super::formulas::Formulas;
 use super::post::{self, Post, Way};
-use super::program::{Program, uses};
+use super::program::Program;
 use super::programs::{FreeRunning, Programs};
 use super::tally;
 use crate::config::Config;
@@ -14,7 +12,6 @@ use crate::events::Unit;
 use crate::fold::Table;
 use crate::groups::Group;
 use crate::machine::Machine;
-use crate::platform::Platform;
 use crate::sampler::inventory::Inventory;
 use crate::sampler::meters::{Measure, Meters};
 use crate::snapshot::PlanStatus;
@@ -94,19 +91,4 @@ pub(super) fn describe<'a>(posts: impl Iterator<Item = (&'a Post, &'a Arc<Progra
         }
     };
     followed.into_iter().map(status).collect()
-}
-
-/// The registers that counting `classes` needs, each with the bits that may be written.
-pub fn allowlist(platform: &Platform, classes: &[Vec<Group>]) -> BTreeMap<u32, u64> {
-    let mut masks = BTreeMap::new();
-    for (class, groups) in platform.classes.iter().zip(classes) {
-        let blocks = post::UNITS
-            .into_iter()
-            .filter(|&unit| uses(groups, unit))
-            .flat_map(|unit| Block::of(unit, platform, &class.pmu));
-        for block in blocks {
-            block.allowlist().for_each(|(register, mask)| *masks.entry(register).or_default() |= mask);
-        }
-    }
-    masks
 }

@@ -21,8 +21,6 @@ use crate::schedule::Bank;
 use crate::snapshot::Signal;
 use crate::topology::Cpu;
 
-pub const UNITS: [Unit; 4] = [Unit::Core, Unit::L3, Unit::Fabric, Unit::Memory];
-
 /// Where CPUID does not say. A PMU that has fewer is found out by its refusals.
 const ASSUMED_COUNTERS: u8 = 6;
 
@@ -107,7 +105,7 @@ pub fn posts(
 ) -> Vec<Post> {
     let (platform, sources) = (&machine.platform, sources(config, inventory));
     let mut posts = Vec::new();
-    for unit in UNITS.into_iter().filter(|&unit| classes.iter().any(|groups| uses(groups, unit))) {
+    for unit in Unit::ALL.into_iter().filter(|&unit| classes.iter().any(|groups| uses(groups, unit))) {
         let site_of = |cpu: &Cpu| match unit {
             Unit::Core => Some(Site::Thread(cpu.id)),
             Unit::L3 => Some(Site::L3 { socket: cpu.socket, l3: cpu.l3? }),

@@ -3,7 +3,7 @@
 use super::lane::Lane;
 use super::msr_lane::MsrLane;
 use super::perf_lane::PerfLane;
-use super::post::{self, Post, UNITS, Way};
+use super::post::{self, Post, Way};
 use super::programs::{FreeRunning, Programs};
 use crate::config::{Config, Source};
 use crate::events::{Event, Unit, pmu_name};
@@ -32,7 +32,7 @@ fn group_of(terms: impl IntoIterator<Item = Term>) -> Group {
 impl<'a> Reach<'a> {
     pub fn new(config: &'a Config, machine: &'a Machine) -> Self {
         let inventory = Inventory::take(machine);
-        let every_unit = vec![group_of(UNITS.map(|unit| Term::Event(Event::new(unit, 0))))];
+        let every_unit = vec![group_of(Unit::ALL.map(|unit| Term::Event(Event::new(unit, 0))))];
         let classes = vec![every_unit; machine.platform.classes.len()];
         let posts = post::posts(machine, &inventory, config, &classes, &mut Table::default());
         Self { config, machine, inventory, posts }

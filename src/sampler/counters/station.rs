@@ -52,6 +52,8 @@ pub struct Station {
     /// The tick of its last order, and that of the last one that was carried out, with the set.
     ordered: u64,
     obeyed: Option<(u64, usize)>,
+    /// The tick in which it was last folded.
+    folded: u64,
 }
 
 /// What a visit's stretch is judged by.
@@ -87,6 +89,7 @@ impl Station {
             missed: 0,
             ordered: 0,
             obeyed: None,
+            folded: 0,
         }
     }
 
@@ -212,6 +215,15 @@ impl Station {
             } else if pmu.order != Order::Release {
                 self.way += 1;
             }
+        }
+    }
+
+    /// Gives the table the tally's part, once in a tick.
+    pub fn fold(&mut self, tick: u64, window_seconds: f64, table: &mut Table) {
+        if std::mem::replace(&mut self.folded, tick) != tick
+            && let Some((tally, post)) = self.tally.as_mut().zip(self.post.as_ref())
+        {
+            tally.fold(&post.seat, window_seconds, table);
         }
     }
 
