@@ -50,14 +50,14 @@ impl Writer {
 }
 
 /// Appends what `collector` has, and the format's end.
-fn write(collector: impl Collector, format: Format, body: &mut String) {
+fn write(collector: impl Collector, format: Format, body: &mut impl fmt::Write) {
     let mut registry = Registry::default();
     registry.register_collector(Box::new(collector));
     match format {
         Format::Text => prometheus_text::encode(body, &registry),
         Format::OpenMetrics => text::encode(body, &registry),
     }
-    .expect("a string takes any text");
+    .expect("memory takes any text");
 }
 
 #[derive(Debug)]
