@@ -18,6 +18,7 @@ use crate::machine::Machine;
 use crate::sampler::Sampler;
 use crate::sandbox::{self, Capabilities, process};
 use crate::server::health;
+use crate::snapshot::Snapshot;
 
 /// Where the configuration comes from.
 #[derive(Clone, Copy)]
@@ -53,8 +54,7 @@ pub(super) fn run(job: Job<'_>, machine: Machine, groups: Selection) -> io::Resu
     sandbox::warn_of_gaps(&sandbox::confine_sampler(&kept));
 
     let sampler = Sampler::start(job.config.clone(), machine, groups);
-    process::economise_memory();
-    process::unmap_startup_code();
+    shed_memory();
     let (timer, publisher) = (Timer::start(job.config.interval, Instant::now()), Publisher::default());
     let mut sampling = Sampling { job, sampler, publisher, timer, has_ticked: false, warned_of_missed_ticks: None };
     let outcome = sampling.until_stopped(&signals);
@@ -96,8 +96,13 @@ impl Sampling<'_> {
     }
 
     fn tick(&mut self) {
+        let hardware_layout = |snapshot: &Snapshot| snapshot.sections[0].layout.version();
+        let earlier = hardware_layout(self.sampler.snapshot());
         let snapshot = self.sampler.tick();
         self.publisher.publish(snapshot, health::now());
+        if hardware_layout(snapshot) != earlier {
+            shed_memory();
+        }
         if !self.has_ticked || (self.job.reports_every_tick && !snapshot.stuck) {
             self.job.link.report(Report::Ticked(health::patience(snapshot.interval)));
         }
@@ -135,10 +140,15 @@ impl Sampling<'_> {
             self.timer = Timer::start(config.interval, Instant::now());
         }
         self.job.config = config;
-        process::economise_memory();
-        process::unmap_startup_code();
+        shed_memory();
         Ok(())
     }
+}
+
+/// After work that ticks do not repeat: starting, reloading, and laying the series out.
+fn shed_memory() {
+    process::economise_memory();
+    process::unmap_startup_code();
 }
 
 /// The first setting that differs, among those that take effect only at the start.
