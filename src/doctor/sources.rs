@@ -93,6 +93,7 @@ impl Patient {
             powercap::zones(host).unwrap_or_default().into_iter().filter(|zone| zone.is_true_on(self.platform()));
         let meters: Vec<_> = zones.map(|zone| self.file_meter(zone.domain.name(), zone.energy_file())).collect();
         if meters.is_empty() {
+            self.needs(self.platform().signature.vendor != Vendor::Other, "RAPL zones")?;
             return Err(diagnosis::no_powercap_zones(host, self.platform().guest));
         }
         self.watch(meters, true)
@@ -176,20 +177,27 @@ impl Patient {
     }
 
     fn perf_counters(&self) -> Outcome {
-        let instructions = Event::instructions(self.platform().signature.vendor);
-        let mut opened = Vec::new();
+        let vendor = self.platform().signature.vendor;
+        let (mut opened, mut lacks_instructions) = (Vec::new(), false);
         for pmu in &self.pmus.cores {
             let Some(cpu) = self.cpus().find(|&cpu| pmu.opens_on(cpu)) else { continue };
-            // Generic events have type 0.
-            let number = if instructions.generic { 0 } else { pmu.number };
-            self.try_perf(cpu, PerfEvent { pmu: number, config: instructions.config, ..PerfEvent::default() })?;
+            let try_open = |event: Event| {
+                // Generic events have type 0.
+                let number = if event.generic { 0 } else { pmu.number };
+                self.try_perf(cpu, PerfEvent { pmu: number, config: event.config, ..PerfEvent::default() })
+            };
+            if try_open(Event::instructions(vendor)).is_err() {
+                try_open(Event::cycles(vendor))?;
+                lacks_instructions = true;
+            }
             opened.push(&pmu.name);
         }
         self.first_cpu()?;
         if opened.is_empty() {
             return Err(self.no_counters("the kernel has no PMU driver for this processor"));
         }
-        Ok(Finding::providing(opened))
+        let lack = lacks_instructions.then(|| Diagnosis::plain("it counts cycles, but not instructions"));
+        Ok(lack.into_iter().fold(Finding::providing(opened), Finding::but))
     }
 
     fn msr_counters(&self, driver: MsrDriver) -> Outcome {

@@ -7,7 +7,7 @@ use super::*;
 use crate::config::Sources;
 use crate::hw::linux::tests::tree;
 use crate::hw::{powercap, sysfs};
-use crate::platform::Platform;
+use crate::platform::{Platform, Vendor};
 
 const SKYLAKE: &str = "GenuineIntel-6-55";
 
@@ -53,6 +53,16 @@ fn no_module_is_advised_for_what_the_processor_lacks() {
     assert_fails(probe(&zen, Signal::Cstate, Source::Perf), "has no residency counters", None);
     let (_root, future) = machine("GenuineIntel-6-FE", &[]);
     assert_fails(probe(&future, Signal::Energy, Source::Msr), "are known for GenuineIntel-6-FE-0", None);
+}
+
+#[test]
+fn no_module_of_intel_or_amd_is_advised_for_another_vendor() {
+    let (_root, mut other) = machine(SKYLAKE, &[]);
+    other.platform.signature.vendor = Vendor::Other;
+    for source in [Source::Perf, Source::Powercap] {
+        assert_fails(probe(&other, Signal::Energy, source), "", None);
+    }
+    assert_fails(probe(&other, Signal::Thermal, Source::Sysfs), "no sensor", None);
 }
 
 #[test]

@@ -80,6 +80,11 @@ impl Inventory {
             (Source::Perf, Signal::Cstate) if machine.platform.signature.vendor != Vendor::Intel => {
                 Diagnosis::plain("this processor has no residency counters")
             }
+            (Source::Perf, Signal::Energy) | (Source::Powercap | Source::Sysfs, _)
+                if machine.platform.signature.vendor == Vendor::Other =>
+            {
+                Diagnosis::plain("no such meter is known for this processor, which is neither Intel's nor AMD's")
+            }
             (Source::Perf, Signal::Energy) => diagnosis::no_pmu("power", Some("rapl"), guest),
             (Source::Perf, Signal::Cstate) => diagnosis::no_pmu("cstate_core", Some("intel_cstate"), guest),
             (Source::Perf, Signal::Counters) => diagnosis::no_pmu("cpu", None, guest),
