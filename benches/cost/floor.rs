@@ -1,8 +1,10 @@
 //! A bare loop of device accesses, against which `run.py` sets a tick.
 //!
-//! It reads lines of `CPU REGISTER` for an MSR, or `CPU` alone for a perf group, makes those reads once a second, and
-//! prints the CPU time of one round: by one thread, and by two as the agent has.
+//! It takes lines of `CPU REGISTER` or `CPU REGISTER write` for an MSR, and `CPU read`, `CPU disable` or `CPU enable`
+//! for a perf group. It makes those accesses once a second, and prints the CPU time of one round: by one thread, and by
+//! two as the agent has. It writes zeros, so it is only for a fake host.
 
+use std::error::Error;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -18,7 +20,7 @@ type Access = Box<dyn FnMut() -> io::Result<()> + Send>;
 const ROUNDS: u32 = 10;
 const CPU_CLOCK: PerfEvent = PerfEvent { pmu: 1, config: 0, config1: 0, exclude_user: false, exclude_kernel: false };
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+fn main() -> Result<(), Box<dyn Error>> {
     let Some(root) = std::env::args().nth(1).filter(|root| root != "--bench") else {
         println!("This is a part of benches/cost/run.py.");
         return Ok(());
@@ -26,16 +28,24 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut accesses: Vec<Access> = Vec::new();
     for line in io::stdin().lines() {
         let line = line?;
-        accesses.push(if let Some((cpu, register)) = line.split_once(' ') {
-            let (device, register) = (File::open(format!("{root}/dev/cpu/{cpu}/msr"))?, register.parse()?);
-            Box::new(move || device.read_exact_at(&mut [0; 8], register))
-        } else {
-            let mut group = Group::open(CpuId(line.parse()?), &[CPU_CLOCK], None)?;
-            Box::new(move || group.read().map(drop))
+        let words: Vec<_> = line.split(' ').collect();
+        let group = || -> Result<_, Box<dyn Error>> { Ok(Group::open(CpuId(words[0].parse()?), &[CPU_CLOCK], None)?) };
+        let device = || File::options().read(true).write(true).open(format!("{root}/dev/cpu/{}/msr", words[0]));
+        accesses.push(match words[1..] {
+            ["read"] => on(group()?, |group| group.read().map(drop)),
+            ["disable"] => on(group()?, Group::disable),
+            ["enable"] => on(group()?, Group::enable),
+            [register] => on((device()?, register.parse()?), |(device, at)| device.read_exact_at(&mut [0; 8], *at)),
+            [register, "write"] => on((device()?, register.parse()?), |(device, at)| device.write_all_at(&[0; 8], *at)),
+            _ => return Err(format!("`{line}` is no access").into()),
         });
     }
     println!("{} {}", round(&mut accesses, 1)?.as_secs_f64(), round(&mut accesses, 2)?.as_secs_f64());
     Ok(())
+}
+
+fn on<T: Send + 'static>(mut device: T, access: impl Fn(&mut T) -> io::Result<()> + Send + 'static) -> Access {
+    Box::new(move || access(&mut device))
 }
 
 fn round(accesses: &mut [Access], threads: usize) -> nix::Result<Duration> {

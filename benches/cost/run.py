@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""What the agent costs on a fake host, beside a bare loop and node_exporter. It needs root, and takes five minutes."""
+"""What the agent costs on a fake host, beside a bare loop and node_exporter. It needs root, and takes ten minutes."""
 
 import json
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -13,6 +14,9 @@ sys.path.append(str(Path(__file__).resolve().parents[2] / "tests/beds"))
 import bed  # noqa: E402
 
 ROUNDS = 10
+ROTATING = "ipc,branch,cache,tlb"
+# Every set has then had its turns, and measurements begin and end between two ticks.
+SETTLING = 7.5
 
 
 class NodeExporter(bed.Server):
@@ -61,23 +65,28 @@ def accesses(node: Any) -> list[str]:
     for register in stats["registers"]:
         for cpu, counts in node.ctl("stats", f"register={register}")["cpus"].items():
             lines += [f"{cpu} {int(register, 16)}"] * counts["reads"]
+            lines += [f"{cpu} {int(register, 16)} write"] * counts["writes"]
     for cpu, counts in stats["cpus"].items():
-        lines += [cpu] * counts.get("perf_reads", 0)
+        lines += [f"{cpu} read"] * counts.get("perf_reads", 0)
+        lines += [f"{cpu} disable", f"{cpu} enable"] * (counts.get("perf_ioctls", 0) // 2)
     return sorted(lines)[::ROUNDS]
 
 
-def measure(machine: str, perf: bool, floor: str) -> None:
+def measure(machine: str, perf: bool, groups: str | None, floor: str) -> None:
     with bed.vnode(machine, perf=perf, without=["msr"] if perf else []) as node:
-        with bed.Agent(node, perf=perf) as agent:
-            time.sleep(3.5)  # Measurements then begin and end between two ticks.
+        with bed.Agent(node, perf=perf, args=["--groups", groups] if groups else []) as agent:
+            time.sleep(SETTLING)
             processes = agent.processes()
             pids = list(processes.values())
             node.ctl("stats", "clear")
             tick = each_second(pids)
-            agent.stop()
+            # Not ended, because that would add a last tick to the accesses.
+            os.kill(processes["sampler"], signal.SIGSTOP)
             reads = accesses(node)
+            os.kill(processes["sampler"], signal.SIGCONT)
+            agent.stop()
             agent.start()
-            time.sleep(3.5)
+            time.sleep(SETTLING)
             processes = agent.processes()
             pids, server = list(processes.values()), [processes["server"]]
             both = each_second(pids, lambda: series(agent))
@@ -90,7 +99,8 @@ def measure(machine: str, perf: bool, floor: str) -> None:
             peer_scrape = each_second([peer.process.pid], lambda: series(peer))
             theirs, peer_memory = series(peer), megabytes([peer.process.pid])
         cpus = node.ctl("info")["cpu_count"]
-    print(f"{cpus} CPUs through {'perf' if perf else 'MSRs'}: {len(reads) / cpus:.1f} accesses per CPU per tick")
+    print(f"{cpus} CPUs through {'perf' if perf else 'MSRs'}, {groups or 'default groups'}: {ours} series")
+    print(f"  accesses         {len(reads) / cpus:6.1f} per CPU per tick")
     print(f"  tick             {tick * 1e3:6.2f} ms, {tick / bare:.2f} times the floor's {bare * 1e3:.2f} ms")
     print(f"                              {tick / paired:.2f} times its {paired * 1e3:.2f} ms on two threads")
     ours_each, theirs_each = scrape / ours * 1e6, peer_scrape / theirs * 1e6
@@ -103,5 +113,6 @@ if __name__ == "__main__":
     bed.need("prometheus-node-exporter")
     os.environ["CORESCOPE"] = os.environ.get("CORESCOPE") or build("--bin", "corescope")
     floor_program = os.environ.get("FLOOR") or build("--bench", "floor")
-    for name, through_perf in (("skylake-x", True), ("skylake-x", False), ("genoa", True), ("genoa", False)):
-        measure(name, through_perf, floor_program)
+    for name, chosen in (("skylake-x", None), ("genoa", None), ("genoa", ROTATING)):
+        for through_perf in (True, False):
+            measure(name, through_perf, chosen, floor_program)
