@@ -14,9 +14,13 @@ const ZEN_3: &str = "AuthenticAMD-25-1";
 const ZEN_4: &str = "AuthenticAMD-25-11";
 
 fn resolve(cpu: &str, text: &str) -> Result<Event, Unresolved> {
+    resolve_spec(cpu, &Spec::parse(text).map_err(Invalid)?)
+}
+
+fn resolve_spec(cpu: &str, spec: &Spec) -> Result<Event, Unresolved> {
     let platform = Platform::typical(cpu.parse().unwrap());
-    let (class, spec) = (&platform.classes[0], Spec::parse(text).map_err(Invalid)?);
-    Resolver { platform: &platform, class, catalogue: &Catalogue::builtin(&platform, class) }.resolve(&spec)
+    let class = &platform.classes[0];
+    Resolver { platform: &platform, class, catalogue: &Catalogue::builtin(&platform, class) }.resolve(spec)
 }
 
 #[test]
@@ -127,7 +131,8 @@ fn every_name_of_likwid_resolves_on_its_design() {
             "GoldenCove" => SAPPHIRE_RAPIDS,
             other => panic!("name a processor of the design {other}"),
         };
-        assert!(resolve(cpu, raw).is_ok(), "{name}");
+        let by_name = resolve_spec(cpu, &Spec::likwid(name).unwrap());
+        assert_eq!(by_name.map(|event| event.config), Ok(resolve(cpu, raw).unwrap().config), "{name}");
     }
 }
 

@@ -10,7 +10,7 @@ use crate::config::{Config, GroupDefinition};
 use crate::input::{InputError, Located, Origin};
 use crate::platform::{Domain, Platform};
 
-const ICE_LAKE: &str = "GenuineIntel-6-6A";
+const ICE_LAKE_SP: &str = "GenuineIntel-6-6A";
 const ALDER_LAKE: &str = "GenuineIntel-6-97";
 
 fn at<T>(line: usize, value: T) -> Located<T> {
@@ -47,7 +47,7 @@ fn labels(group: &Group) -> Vec<(&str, bool)> {
 fn a_users_group_keeps_its_names_and_always_has_cycles_instructions_and_seconds() {
     let events = ["l1d.Replacement:u", "cpu/event=0xd1,umask=0x20,name=l3_miss/", "cycles"];
     let selection =
-        mine(ICE_LAKE, &events, &[("m", "(L3_MISS + L1D.REPLACEMENT:u) / instructions /\n seconds")]).unwrap();
+        mine(ICE_LAKE_SP, &events, &[("m", "(L3_MISS + L1D.REPLACEMENT:u) / instructions /\n seconds")]).unwrap();
     let group = &selection.classes[0][0];
     assert_eq!(
         labels(group),
@@ -60,18 +60,18 @@ fn a_users_group_keeps_its_names_and_always_has_cycles_instructions_and_seconds(
 
 #[test]
 fn a_group_of_another_processor_is_skipped_with_its_reason() {
-    let selection = mine(ICE_LAKE, &["retired_branch_instr"], &[]).unwrap();
+    let selection = mine(ICE_LAKE_SP, &["retired_branch_instr"], &[]).unwrap();
     assert!(selection.classes[0].is_empty() && selection.skipped[0].1.contains("retired_branch_instr"));
-    let generic = mine(ICE_LAKE, &["branch_mispredictions"], &[]).unwrap();
+    let generic = mine(ICE_LAKE_SP, &["branch_mispredictions"], &[]).unwrap();
     assert!(generic.classes[0].is_empty() && generic.skipped[0].1.contains("another processor's event"));
-    let selection = on(ICE_LAKE, &listing(&["L3", "ipc", "IPC"], &[])).unwrap();
+    let selection = on(ICE_LAKE_SP, &listing(&["L3", "ipc", "IPC"], &[])).unwrap();
     assert_eq!((selection.classes[0].len(), selection.skipped[0].0.as_str()), (1, "l3"));
 }
 
 #[test]
 fn a_group_without_events_runs_if_the_inputs_of_a_metric_can_be_counted() {
-    let platform = Platform::typical(ICE_LAKE.parse().unwrap());
-    let group = mine(ICE_LAKE, &[], &[("cpi", "cycles / instructions")]).unwrap().classes.remove(0).remove(0);
+    let platform = Platform::typical(ICE_LAKE_SP.parse().unwrap());
+    let group = mine(ICE_LAKE_SP, &[], &[("cpi", "cycles / instructions")]).unwrap().classes.remove(0).remove(0);
     let verdict = |obstacle: Option<&str>| {
         let venue = listing::Venue { platform: &platform, obstacle: &|_, _| obstacle.map(str::to_owned) };
         let explained = builtin::Explained { group: group.clone(), sums: Vec::new() };
@@ -98,7 +98,7 @@ fn each_class_of_a_hybrid_takes_the_events_of_its_pmu() {
 
 #[test]
 fn mistakes_name_their_line_and_cause() {
-    let error = |events, metrics| mine(ICE_LAKE, events, metrics).unwrap_err().to_string();
+    let error = |events, metrics| mine(ICE_LAKE_SP, events, metrics).unwrap_err().to_string();
     for (message, parts) in [
         (error(&["RETIRED_UOPS", "L1D.REPLACMENT"], &[]), &["config:10", "`L1D.REPLACEMENT`", "event_files"][..]),
         (error(&["INST_RETIRED.PREC_DIST"], &[]), &["config:10", "PEBS"]),
@@ -108,7 +108,7 @@ fn mistakes_name_their_line_and_cause() {
         (error(&["rc4"], &[("a_total", "rc4")]), &["config:11", "gauge"]),
         (error(&["rc4"], &[("a-b", "rc4")]), &["letters, digits"]),
         (error(&["rc4"; 257], &[]), &["256 events"]),
-        (on(ICE_LAKE, &listing(&["brnch"], &[])).unwrap_err().to_string(), &["config:1", "`branch`"]),
+        (on(ICE_LAKE_SP, &listing(&["brnch"], &[])).unwrap_err().to_string(), &["config:1", "`branch`"]),
     ] {
         assert!(parts.iter().all(|part| message.contains(part)), "{message}");
     }
@@ -118,7 +118,7 @@ fn mistakes_name_their_line_and_cause() {
 fn groups_share_a_name_only_if_it_means_the_same() {
     let both = |event, formula| {
         let first = define(10, "a", &["cpu/rc4,name=x/"], &[("m", "x / cycles")]);
-        on(ICE_LAKE, &listing(&["a", "b", "branch"], &[first, define(20, "b", &[event], &[("m", formula)])]))
+        on(ICE_LAKE_SP, &listing(&["a", "b", "branch"], &[first, define(20, "b", &[event], &[("m", formula)])]))
     };
     assert_eq!(both("cpu/event=0xc4,name=X/", "X/cycles").unwrap().classes[0][1].quantities[0].name, "x");
     for (error, lines) in [
@@ -137,11 +137,11 @@ fn a_vendors_table_replaces_ours_and_is_read_only_for_a_users_group() {
     let path = folder.path().join("events.json");
     let definitions = [define(10, "mine", &["L1D.REPLACEMENT"], &[])];
     let config = |group| Config { event_files: vec![at(2, path.clone())], ..listing(&[group], &definitions) };
-    assert_eq!(on(ICE_LAKE, &config("ipc")).unwrap_err().origin.line, Some(2));
+    assert_eq!(on(ICE_LAKE_SP, &config("ipc")).unwrap_err().origin.line, Some(2));
     fs::write(&path, "[").unwrap();
-    assert!(on(ICE_LAKE, &config("ipc")).is_ok() && on(ICE_LAKE, &config("mine")).is_err());
+    assert!(on(ICE_LAKE_SP, &config("ipc")).is_ok() && on(ICE_LAKE_SP, &config("mine")).is_err());
     fs::write(&path, r#"[{"EventName": "l1d.replacement", "EventCode": "0x77"}]"#).unwrap();
-    let term = on(ICE_LAKE, &config("mine")).unwrap().classes[0][0].quantities[0].terms[0].1;
+    let term = on(ICE_LAKE_SP, &config("mine")).unwrap().classes[0][0].quantities[0].terms[0].1;
     assert!(matches!(term, Term::Event(event) if event.config == 0x77));
 }
 
@@ -153,7 +153,7 @@ const LIKWID: &str = "SHORT A test\nEVENTSET\nFIXC0 INSTR_RETIRED_ANY\nPMC0 L1D_
 fn likwid_file(text: &str) -> Result<Selection, InputError> {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("Mix.txt"), text).unwrap();
-    on(ICE_LAKE, &Config { groups_base: folder.path().into(), ..listing(&["Mix.txt"], &[]) })
+    on(ICE_LAKE_SP, &Config { groups_base: folder.path().into(), ..listing(&["Mix.txt"], &[]) })
 }
 
 #[test]
@@ -207,7 +207,7 @@ fn nine_in_ten_of_likwids_core_and_energy_groups_load() {
     let folders = [
         ("ivybridge", "GenuineIntel-6-3A"),
         ("ICL", "GenuineIntel-6-7E"),
-        ("ICX", ICE_LAKE),
+        ("ICX", ICE_LAKE_SP),
         ("SPR", "GenuineIntel-6-8F"),
         ("zen", "AuthenticAMD-23-1"),
         ("zen3", "AuthenticAMD-25-1"),

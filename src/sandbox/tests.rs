@@ -63,7 +63,12 @@ fn the_confined_server_accepts_connections_but_reaches_nothing_itself() {
 fn landlock_alone_keeps_the_server_from_files() {
     on_a_thread(|| match deny_files_and_ports() {
         Ok(()) => assert_eq!(File::open("/dev/zero").unwrap_err().kind(), ErrorKind::PermissionDenied),
-        Err(problem) => assert!(File::open("/dev/zero").is_ok(), "{problem}"),
+        Err(problem) => {
+            let least = Ruleset::default().handle_access(AccessFs::Execute).and_then(Ruleset::create);
+            let status = least.and_then(landlock::RulesetCreated::restrict_self);
+            assert!(!status.is_ok_and(|status| status.ruleset != RulesetStatus::NotEnforced), "{problem}");
+            println!("skipped: {problem}");
+        }
     });
 }
 

@@ -102,7 +102,7 @@ impl State {
         self.suspended += time;
         (1..self.spec.cpu_count()).for_each(|cpu| self.power_down(cpu));
         for cpu in 0..self.spec.cpu_count() {
-            for unit in [Unit::Core, Unit::L3, Unit::Fabric, Unit::Memory] {
+            for unit in Unit::ALL {
                 self.reset_counters(unit, cpu);
             }
             for scope in [Scope::Thread, Scope::Core, Scope::Socket] {

@@ -69,19 +69,12 @@ impl Files {
     }
 
     fn add_topology(&mut self, spec: &Spec) {
-        let all = || fixed(format!("0-{}", spec.cpu_count() - 1));
-        let online = Content::Sharing(Scope::Machine);
-        self.add(
-            CPUS,
-            0,
-            [("online", online), ("present", all()), ("possible", all()), ("isolated", fixed(spec.isolated))],
-        );
+        self.add(CPUS, 0, [("online", Content::Sharing(Scope::Machine)), ("isolated", fixed(spec.isolated))]);
         let topology = [
             ("topology/physical_package_id", Content::Number(|state, cpu| state.spec.index(Scope::Socket, cpu).into())),
             ("topology/core_id", Content::Number(|state, cpu| (cpu % state.spec.cores).into())),
             ("topology/die_id", fixed(0)),
             ("topology/thread_siblings_list", Content::Sharing(Scope::Core)),
-            ("topology/core_cpus_list", Content::Sharing(Scope::Core)),
             ("cache/index2/level", fixed(2)),
             ("cache/index2/shared_cpu_list", Content::Sharing(Scope::Core)),
             ("cache/index3/level", fixed(3)),

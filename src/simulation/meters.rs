@@ -11,7 +11,7 @@ use crate::platform::Domain;
 /// The long-term and the short-term limit of a package.
 pub(super) const LIMIT_WATTS: [u64; 2] = [165, 198];
 
-pub(super) const TJ_MAX: u64 = 100;
+const TJ_MAX: u64 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Meter {
@@ -73,7 +73,7 @@ impl Meter {
         }
     }
 
-    /// The others have 64 bits, which last for centuries.
+    /// It is narrow on some model. The others always have 64 bits, which last for centuries.
     fn ever_wraps(self) -> bool {
         use Meter::*;
         matches!(self, Irperf | Smi | CoreEnergy | PackageEnergy | DramEnergy | PackageThrottled | DramThrottled)

@@ -123,7 +123,7 @@ impl Group {
 
         let counters = counter_count(spec.model, Unit::Core) as usize;
         let (needed, watchdog) = if spec.model == Model::IceLake {
-            let fixed = [0xC0, 0x3C, 0x300, 0x400].iter().filter(|config| core.contains(config)).count();
+            let fixed = super::pmu::FIXED_EVENTS.iter().filter(|config| core.contains(config)).count();
             (core.iter().filter(|config| !is_topdown(config)).count() - fixed, core.contains(&0x3C))
         } else {
             (core.len() + core.iter().filter(|&&config| config & 0xF_0000_00FF == 3).count(), true)

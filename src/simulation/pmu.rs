@@ -26,7 +26,9 @@ const FIXED: usize = 16;
 const SLOTS: usize = FIXED + 3;
 
 /// Instructions, cycles, reference cycles and slots.
-const FIXED_EVENTS: [u64; 4] = [0xC0, 0x3C, 0x300, 0x400];
+pub(super) const FIXED_EVENTS: [u64; 4] = [0xC0, 0x3C, 0x300, 0x400];
+/// The global control's bits for the general and fixed counters, and for PERF_METRICS.
+const ICE_LAKE_COUNTERS: u64 = 0x1_000F_0000_00FF;
 
 #[derive(Clone, Copy)]
 enum Register {
@@ -95,7 +97,7 @@ fn decode(model: Model, address: u32) -> Option<(Unit, Register)> {
 
 impl Bank {
     pub fn all(spec: &Spec) -> BTreeMap<(Unit, u32), Self> {
-        let units = [Unit::Core, Unit::L3, Unit::Fabric, Unit::Memory];
+        let units = Unit::ALL;
         let places = units.into_iter().flat_map(|unit| (0..spec.cpu_count()).map(move |cpu| (unit, cpu)));
         let exists = |&(unit, cpu): &_| counter_count(spec.model, unit) > 0 && spec.first(Scope::of(unit), cpu) == cpu;
         let value = spec.wraps_in.map_or(0, |time| WIDTH - (time.as_secs_f64() * 1e8) as u64);
@@ -109,7 +111,7 @@ impl Bank {
         match (spec.model, unit, spec.nmi_watchdog) {
             (Model::IceLake, _, false) => bank.set(GLOBAL_CONTROL, 0xFF),
             (Model::IceLake, _, true) => {
-                bank.set(GLOBAL_CONTROL, 0x1_000F_0000_00FF);
+                bank.set(GLOBAL_CONTROL, ICE_LAKE_COUNTERS);
                 bank.set(FIXED_CONTROL, 0xB0);
                 bank.foreign = 1 << 33;
             }
@@ -242,7 +244,7 @@ impl State {
         self.violations.extend(objection.map(|why| format!("CPU {cpu}: {value:#x} to {address:#x}: {why}")));
 
         let (unit, register) = place?;
-        let global_bits = if model == Model::IceLake { 0x1_000F_0000_00FF } else { 0x3F };
+        let global_bits = if model == Model::IceLake { ICE_LAKE_COUNTERS } else { 0x3F };
         let bank = self.bank(unit, cpu)?;
         match register {
             Register::Control(GLOBAL_CONTROL) if value & !global_bits != 0 => return None,

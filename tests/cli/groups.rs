@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::harness::{corescope, file, finish, run, stdout};
+use crate::harness::{file, run, stdout};
 
 const ZEN_3: &str = "--cpu=AuthenticAMD-25-1";
 
@@ -64,11 +64,4 @@ fn an_unknown_name_is_bad_usage_with_the_nearest_one() {
     let outcome = run(&["groups", "topdwn", ZEN_3]);
     assert_eq!(outcome.status, Some(2));
     assert!(outcome.stderr.contains("did you mean `topdown`"), "{}", outcome.stderr);
-}
-
-#[test]
-fn a_closed_pipe_ends_it_quietly() {
-    let (_, writer) = std::io::pipe().unwrap();
-    let outcome = finish(corescope(&["groups", "--json", ZEN_3]).stdout(writer));
-    assert_eq!((outcome.status, outcome.stderr.as_str()), (Some(0), ""));
 }

@@ -10,9 +10,15 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 
-/// The binary with `args`, and with none of the caller's `CORESCOPE_*` variables.
+pub const DEMO: [&str; 2] = ["--demo", "--interval=50ms"];
+
 pub fn corescope(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_corescope"));
+    command(env!("CARGO_BIN_EXE_corescope"), args)
+}
+
+/// It has none of the caller's `CORESCOPE_*` variables.
+pub fn command(program: &str, args: &[&str]) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"CORESCOPE_")) {
         command.env_remove(name);
     }

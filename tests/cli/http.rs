@@ -5,9 +5,7 @@ use std::net::TcpStream;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::harness::{Agent, eventually, file, run};
-
-const DEMO: [&str; 2] = ["--demo", "--interval=50ms"];
+use crate::harness::{Agent, DEMO, eventually, file, run};
 
 /// The head of the response, in lower case, and its body.
 fn ask(agent: &Agent, request: &str, headers: &str) -> (String, Vec<u8>) {

@@ -1,4 +1,4 @@
-//! Tests that run the binary. They are one crate, with a module for each topic, because each crate costs a link.
+//! Tests of the commands, and of what the manual says. They are one crate, because each crate costs a link.
 
 mod configuration;
 mod diagnostics;

@@ -25,7 +25,7 @@ fn help_shows_only_flags_that_bear_on_the_command() {
 
 #[test]
 fn a_closed_pipe_ends_a_command_quietly() {
-    for args in [&["man"][..], &["completions", "bash"]] {
+    for args in [&["man"][..], &["completions", "bash"], &["groups", "--json", "--cpu=AuthenticAMD-25-1"]] {
         let (_, writer) = std::io::pipe().unwrap();
         let outcome = finish(corescope(args).stdout(writer));
         assert_eq!((outcome.status, outcome.stderr.as_str()), (Some(0), ""));

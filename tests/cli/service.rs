@@ -8,9 +8,8 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::harness::{Agent, corescope, eventually, file, run, signal};
+use crate::harness::{Agent, DEMO, corescope, eventually, file, run, signal};
 
-const DEMO: [&str; 2] = ["--demo", "--interval=50ms"];
 const ENERGY: &str = "corescope_socket_energy_joules_total";
 
 /// A field of `/proc/PID/status`, while the process lives.

@@ -81,7 +81,7 @@ fn ignored_signals_and_a_quit_cost_neither_the_reading_nor_the_status() {
         "-c",
         "kill -HUP $PPID; kill -QUIT $PPID; sleep 0.2; exit 3",
     ];
-    let outcome = crate::harness::finish(std::process::Command::new("env").arg("--ignore-signal=CHLD,HUP").args(stat));
+    let outcome = crate::harness::finish(crate::harness::command("env", &["--ignore-signal=CHLD,HUP"]).args(stat));
     assert_eq!(outcome.status, Some(3), "{}", outcome.stderr);
     assert!(outcome.stdout.contains("package W"), "{}", outcome.stdout);
 }

@@ -100,6 +100,11 @@ fn intel_through_msrs_exports_nothing_false() {
 }
 
 #[test]
+fn intel_without_the_watchdog_exports_nothing_false() {
+    endure(Spec { nmi_watchdog: false, ..steady(Model::IceLake, Interfaces::MSR) }, 4);
+}
+
+#[test]
 fn amd_through_msrs_exports_nothing_false() {
     endure(steady(Model::Zen4, Interfaces { powercap: true, sysfs: true, ..Interfaces::MSR }), 1);
 }

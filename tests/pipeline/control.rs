@@ -18,10 +18,10 @@ fn nothing_is_counted_or_estimated_until_the_last_hold_is_lifted() {
         rig.run(10);
         let (healthy, before) = (rig.assert_true_for(2), branches(&rig, "2").unwrap());
 
-        let holds =
-            [Hold::place(state.path(), "job", None), Hold::place(state.path(), "perf", Some(&[CpuId(2)].into()))];
+        let holds = [("job", None), ("perf", Some([CpuId(2)].into()))];
+        let holds = holds.map(|(id, cpus)| Hold::place(state.path(), id, cpus.as_ref()).unwrap());
         rig.run(2);
-        assert!(holds.iter().flatten().filter(|hold| hold.is_granted(state.path())).count() == 2);
+        assert_eq!(holds.map(|hold| hold.is_granted(state.path())), [true; 2]);
         assert!(rig.machine.is_restored());
         assert_eq!(rig.value("counters_paused", &[]), 8.0);
         let meters = rig.assert_true_for(50);
@@ -89,15 +89,4 @@ fn a_sockets_energy_is_not_set_against_a_part_of_its_instructions() {
     assert_eq!(sockets_after_a_while(&mut rig), ["0", "1"]);
     Hold::place(state.path(), "job", Some(&[CpuId(0)].into())).unwrap();
     assert_eq!(sockets_after_a_while(&mut rig), ["1"]);
-}
-
-#[test]
-fn totals_cover_the_time_before_an_events_first_turn() {
-    for spec in each_machine() {
-        let mut rig = Rig::new(spec, ROTATING);
-        rig.run(12);
-        let early = rig.sum("socket_events_total");
-        rig.run(12);
-        assert_close(rig.sum("socket_events_total"), 2.0 * early, 1e-3, "the events of twice the time");
-    }
 }

@@ -1,4 +1,4 @@
-//! Groups on hardware that no other test has: PERF_METRICS, and AMD's memory controllers.
+//! Counter groups against the simulation's truth.
 
 use std::time::Duration;
 
@@ -20,6 +20,35 @@ fn every_counter_keeps_pace_with_the_truth_while_sets_take_turns() {
         }
         assert_eq!(rig.sum("discarded_samples_total") + rig.sum("read_errors_total"), 0.0);
         rig.finish();
+    }
+}
+
+#[test]
+fn totals_cover_the_time_before_an_events_first_turn() {
+    for spec in each_machine() {
+        let mut rig = Rig::new(spec, ROTATING);
+        rig.run(12);
+        let early = rig.sum("socket_events_total");
+        rig.run(12);
+        assert_close(rig.sum("socket_events_total"), 2.0 * early, 1e-3, "the events of twice the time");
+    }
+}
+
+#[test]
+fn every_event_that_takes_turns_has_an_uncertainty_from_its_first_estimate() {
+    for spec in each_machine() {
+        let mut rig = Rig::new(spec, ROTATING);
+        for _ in 0..12 {
+            rig.run(1);
+            for event in ["branch_misses", "l1d_misses"] {
+                let count = |name| rig.snapshot.series(name).filter(|it| it.label("event") == Some(event)).count();
+                assert_eq!(count("thread_event_uncertainty_total"), count("thread_events_total"), "{event}");
+            }
+        }
+        let layout = rig.snapshot.sections[0].layout.version();
+        rig.run(50);
+        assert_eq!(rig.snapshot.sections[0].layout.version(), layout);
+        assert_eq!(rig.snapshot.value("socket_event_uncertainty_total", &[("event", "cycles")]), None);
     }
 }
 
@@ -64,6 +93,7 @@ fn a_memory_controller_counter_is_zeroed_before_it_saturates() {
     let mut rig = Rig::new(spec, "groups = [\"memory\"]");
     rig.run(1);
     assert_eq!(rig.assert_true_for(60).iter().filter(|name| name.contains("memory_")).count(), 4);
+    rig.finish();
 }
 
 #[test]

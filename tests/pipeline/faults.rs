@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use corescope::hw::{Host, MsrDriver};
 use corescope::sampler::Sampler;
 use corescope::simulation::{Fault, Interfaces, Model, Simulation, Spec};
 use corescope::topology::CpuId;
@@ -214,6 +215,7 @@ fn a_group_that_never_runs_has_no_series() {
         machine.inject(Fault::Contention(OTHER, 0.0));
         rig.run(RECOVERY);
         assert_eq!(rig.assert_true_for(3).iter().filter(|name| name.contains("branch_misses")).count(), 8);
+        rig.finish();
     }
 }
 
@@ -320,6 +322,7 @@ fn events_go_on_rising_when_only_aperf_fails() {
     let before = branches(&rig);
     rig.run(1);
     assert!(branches(&rig) > before);
+    rig.finish();
 }
 
 #[test]
@@ -330,4 +333,18 @@ fn a_group_that_gets_no_counter_has_no_running_time() {
     rig.run(5);
     let running = |group| rig.value("thread_group_running_seconds_total", &[("cpu", "2"), ("group", group)]);
     assert_eq!(["ipc", "branch"].map(running), [5.0, 0.0]);
+    rig.finish();
+}
+
+#[test]
+fn the_loss_of_a_memory_controllers_counter_is_reported() {
+    let mut rig = Rig::new(steady(Model::Zen4, Interfaces::MSR), "groups = [\"memory\"]");
+    let machine = rig.machine.clone();
+    let mut taken = || {
+        machine.advance(Duration::from_secs(1));
+        rig.sampler.tick().value("discarded_samples_total", &[("reason", "counter_taken")]).unwrap_or(0.0)
+    };
+    assert_eq!([taken(), taken()], [0.0, 0.0]);
+    machine.open_msr(FIRST, MsrDriver::Kernel, true).unwrap().write(0xC001_0800, 0x8000_0005).unwrap();
+    assert_eq!([taken(), taken()], [1.0, 1.0]);
 }

@@ -66,13 +66,15 @@ proptest! {
     /// Totals start from zero, so equal totals at every tick are equal increases.
     #[test]
     fn each_level_is_the_sum_of_its_parts(spec in any_machine()) {
+        let has_clocks = spec.interfaces.perf || spec.interfaces.msr || spec.interfaces.msr_safe;
         let mut rig = Rig::new(spec, &format!("{LEVELS}\n{ROTATING}"));
         for _ in 0..5 {
             rig.run(1);
             let sums = |parts: &str, whole: &str, by| assert_sums(&rig.snapshot, parts, whole, by);
             for stem in ["aperf_cycles", "mperf_cycles", "tsc_cycles", "idle_state_seconds", "events"] {
                 let name = |level| format!("{level}_{stem}_total");
-                sums(&name("thread"), &name("core"), &["socket", "core"]);
+                let compared = sums(&name("thread"), &name("core"), &["socket", "core"]);
+                prop_assert!(compared > 0 || !has_clocks || stem == "idle_state_seconds", "{stem}");
                 for level in ["l3", "die", "numa"] {
                     sums(&name("core"), &name(level), &["socket"]);
                     sums(&name(level), &name("socket"), &["socket"]);
