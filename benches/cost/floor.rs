@@ -2,7 +2,7 @@
 //!
 //! It takes lines of `CPU REGISTER` or `CPU REGISTER write` for an MSR, and `CPU read`, `CPU disable` or `CPU enable`
 //! for a perf group. It makes those accesses once a second, and prints the CPU time of one round: by one thread, and by
-//! two as the agent has. It writes zeros, so it is only for a fake host.
+//! two as the agent has. It writes zeros, so it refuses a real device.
 
 use std::error::Error;
 use std::fs::File;
@@ -30,7 +30,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         let line = line?;
         let words: Vec<_> = line.split(' ').collect();
         let group = || -> Result<_, Box<dyn Error>> { Ok(Group::open(CpuId(words[0].parse()?), &[CPU_CLOCK], None)?) };
-        let device = || File::options().read(true).write(true).open(format!("{root}/dev/cpu/{}/msr", words[0]));
+        let device = || {
+            let path = format!("{root}/dev/cpu/{}/msr", words[0]);
+            assert!(std::fs::metadata(&path)?.is_file(), "{path} is not a fake host's");
+            File::options().read(true).write(true).open(path)
+        };
         accesses.push(match words[1..] {
             ["read"] => on(group()?, |group| group.read().map(drop)),
             ["disable"] => on(group()?, Group::disable),

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What the agent costs on a fake host, beside a bare loop and node_exporter. It needs root, and takes ten minutes."""
+"""What the agent costs on a fake host, beside a bare loop and node_exporter. It needs root, and takes twelve minutes."""
 
 import json
 import os
@@ -17,6 +17,8 @@ ROUNDS = 10
 ROTATING = "ipc,branch,cache,tlb"
 # Every set has then had its turns, and measurements begin and end between two ticks.
 SETTLING = 7.5
+# Memory is taken after the first of the searches for new sources, which come once a minute.
+AGED = 62
 
 
 class NodeExporter(bed.Server):
@@ -75,23 +77,22 @@ def accesses(node: Any) -> list[str]:
 def measure(machine: str, perf: bool, groups: str | None, floor: str) -> None:
     with bed.vnode(machine, perf=perf, without=["msr"] if perf else []) as node:
         with bed.Agent(node, perf=perf, args=["--groups", groups] if groups else []) as agent:
+            started = time.monotonic()
             time.sleep(SETTLING)
             processes = agent.processes()
-            pids = list(processes.values())
+            pids, server = list(processes.values()), [processes["server"]]
+            both = each_second(pids, lambda: series(agent))
+            scrape = each_second(server, lambda: series(agent)) - each_second(server)
+            while time.monotonic() < started + AGED:
+                each_second(server, lambda: series(agent))
+            ours, memory = series(agent), megabytes(pids)
+            time.sleep((started + SETTLING - time.monotonic()) % 1)
             node.ctl("stats", "clear")
             tick = each_second(pids)
             # Not ended, because that would add a last tick to the accesses.
             os.kill(processes["sampler"], signal.SIGSTOP)
             reads = accesses(node)
             os.kill(processes["sampler"], signal.SIGCONT)
-            agent.stop()
-            agent.start()
-            time.sleep(SETTLING)
-            processes = agent.processes()
-            pids, server = list(processes.values()), [processes["server"]]
-            both = each_second(pids, lambda: series(agent))
-            scrape = each_second(server, lambda: series(agent)) - each_second(server)
-            ours, memory = series(agent), megabytes(pids)
         command = node.perf_command(floor, str(node.root)) if perf else [floor, node.root]
         bare, paired = map(float, bed.run(*command, input="\n".join(reads)).split())
         with NodeExporter(node) as peer:

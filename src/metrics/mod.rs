@@ -98,7 +98,7 @@ folded! {
         "Time in an idle state that the kernel asked for, summed over the threads.";
     EVENTS = Counters, ALL, "events_total", ["event"], "Events, with an estimate for the time that they were off.";
     EVENT_UNCERTAINTY = Counters, ALL, "event_uncertainty_total", ["event"],
-        "Its increase says how far off the increase of the event may be. Present once an event has been estimated.";
+        "Its increase says how far off the increase of the event may be. Only for events that take turns or were estimated.";
     GROUP_RUNNING = Counters, ALL, "group_running_seconds_total", ["group"],
         "Time for which the group really counted, summed over the parts.";
     CORE_TEMPERATURE = Thermal, CORE, "temperature_celsius", [], "The core's temperature when last read.";

@@ -92,10 +92,9 @@ impl Tally {
             window: Window::new(window_seconds, program.window_width),
             program,
         };
-        let new = &tally.program;
-        let same_turns = |old: &Program| (0..new.plan.terms.len()).all(|it| old.takes_turns(it) == new.takes_turns(it));
-        if let Some(earlier) = earlier.filter(|it| it.program.plan.terms == new.plan.terms && same_turns(&it.program)) {
-            (tally.by_cycles, tally.by_time) = (earlier.by_cycles, earlier.by_time);
+        if let Some(earlier) = earlier.filter(|earlier| earlier.program.plan.terms == tally.program.plan.terms) {
+            tally.by_cycles.inherit(&earlier.by_cycles);
+            tally.by_time.iter_mut().zip(earlier.by_time).for_each(|(new, old)| new.inherit(&old));
             for (term, old) in tally.terms.iter_mut().zip(earlier.terms) {
                 term.unseen = old.unseen;
             }

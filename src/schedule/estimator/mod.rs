@@ -51,7 +51,6 @@ const EXPOSURE_TICKS: f64 = 8.0;
 pub struct Estimator {
     by_cycles: bool,
     methods: SmallVec<[Method; 4]>,
-    /// One for each event that takes turns, in order.
     tracks: Box<[Track]>,
     ticks: i32,
     usual_exposure: f64,
@@ -61,7 +60,8 @@ pub struct Estimator {
 enum Method {
     /// The event is off only when something else takes its counter, and its last rate has to do.
     Hold(Option<f64>),
-    Track,
+    /// It takes turns, and has the track with this index.
+    Track(usize),
 }
 
 /// What all of a PMU's events have in common in a tick.
@@ -74,10 +74,25 @@ struct Moment {
 impl Estimator {
     /// It is told of each event whether it takes turns. It keeps 512 bytes for one that does, and 16 for another.
     pub fn new(takes_turns: impl IntoIterator<Item = bool>) -> Self {
-        let method = |takes_turns| if takes_turns { Method::Track } else { Method::Hold(None) };
-        let methods: SmallVec<_> = takes_turns.into_iter().map(method).collect();
-        let tracks = vec![Track::default(); methods.iter().filter(|it| matches!(it, Method::Track)).count()];
-        Self { by_cycles: true, methods, tracks: tracks.into(), ticks: 0, usual_exposure: 0.0 }
+        let mut tracked = 0;
+        let method = |takes_turns| {
+            tracked += usize::from(takes_turns);
+            if takes_turns { Method::Track(tracked - 1) } else { Method::Hold(None) }
+        };
+        let methods = takes_turns.into_iter().map(method).collect();
+        Self { by_cycles: true, methods, tracks: vec![Track::default(); tracked].into(), ticks: 0, usual_exposure: 0.0 }
+    }
+
+    /// Takes over what an estimator of the same events has learned, of each that takes turns in both or in neither.
+    pub fn inherit(&mut self, earlier: &Self) {
+        (self.by_cycles, self.ticks, self.usual_exposure) = (earlier.by_cycles, earlier.ticks, earlier.usual_exposure);
+        for (method, old) in self.methods.iter_mut().zip(&earlier.methods) {
+            match (method, *old) {
+                (Method::Hold(rate), Method::Hold(old)) => *rate = old,
+                (Method::Track(index), Method::Track(old)) => self.tracks[*index].clone_from(&earlier.tracks[old]),
+                _ => {}
+            }
+        }
     }
 
     /// Writes each event's estimate, or `None` for one that has never been seen. It does not allocate.
@@ -90,14 +105,13 @@ impl Estimator {
         self.usual_exposure += (exposure - self.usual_exposure) / EXPOSURE_TICKS;
         let conditions = if self.tracks.is_empty() { Conditions::default() } else { Conditions::of(tick, self.ticks) };
         let moment = Moment { conditions, exposure, usual_exposure: self.usual_exposure };
-        let mut tracks = self.tracks.iter_mut();
         for (method, (seen, estimate)) in self.methods.iter_mut().zip(tick.observed.iter().zip(estimates)) {
             *estimate = match method {
                 Method::Hold(rate) => {
                     *rate = seen.rate(exposure).or(*rate);
                     rate.map(|rate| seen.held(rate, exposure))
                 }
-                Method::Track => tracks.next().and_then(|track| track.advance(seen, &moment)),
+                Method::Track(index) => self.tracks[*index].advance(seen, &moment),
             }
             .or(seen.by_itself());
         }

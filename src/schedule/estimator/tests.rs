@@ -85,6 +85,21 @@ fn without_cycles_estimates_go_by_time_and_rates_per_cycle_are_forgotten() {
 }
 
 #[test]
+fn what_was_learned_outlasts_another_event_beginning_to_take_turns() {
+    let counts_after = |estimator: &mut Estimator, share: f64| {
+        let (observed, mut estimates) =
+            ([1.0, 2.0, 3.0].map(|count| Observation { count: count * share, share }), [None; 3]);
+        estimator
+            .advance(&Tick { seconds: 1.0, cycles: None, instructions: None, observed: &observed }, &mut estimates);
+        estimates.map(|estimate| estimate.map(|estimate| estimate.count))
+    };
+    let (mut earlier, mut later) = (Estimator::new([false, true, false]), Estimator::new([true, true, false]));
+    counts_after(&mut earlier, 1.0);
+    later.inherit(&earlier);
+    assert_eq!(counts_after(&mut later, 0.0), [None, Some(2.0), Some(3.0)]);
+}
+
+#[test]
 fn phases_that_ipc_tells_apart_are_estimated_tick_by_tick() {
     let stalled = Row { ipc: 0.3, per_cycle: 0.1, ..Row::BUSY };
     for sets in [3, 8] {

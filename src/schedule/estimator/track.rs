@@ -49,8 +49,11 @@ struct Record {
 
 impl Record {
     fn note(&mut self, memory: f64, last_rate: f64) {
-        self.memory += (memory as f32 - self.memory) / RECORD_TURNS;
-        self.last_rate += (last_rate as f32 - self.last_rate) / RECORD_TURNS;
+        for (mean, miss) in [(&mut self.memory, memory), (&mut self.last_rate, last_rate)] {
+            *mean += (miss as f32 - *mean) / RECORD_TURNS;
+            // A silent event's would otherwise stay subnormal, and so be slow to work with.
+            *mean = if mean.is_subnormal() { 0.0 } else { *mean };
+        }
     }
 
     /// The recalled rate where IPC and load have told the event's rate, and the recent one where they have misled.
