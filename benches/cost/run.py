@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What the agent costs on a fake host, beside a bare loop and node_exporter. It needs root, and takes twelve minutes."""
+"""What the agent costs on a fake host, beside a bare loop and node_exporter. It needs root and twelve minutes."""
 
 import json
 import os
