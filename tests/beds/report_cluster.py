@@ -33,9 +33,10 @@ def main() -> None:
     program = bed.binary()
     with ExitStack() as stack:
         nodes = [stack.enter_context(bed.vnode(machine, cgroup="v2", sockets=1)) for machine in MACHINES]
-        agents = [stack.enter_context(bed.Agent(node, 'interval = "250ms"\ngroups = []')) for node in nodes]
+        agents = [stack.enter_context(bed.Agent(node, 'interval = "125ms"\ngroups = []')) for node in nodes]
         moved = f"127.0.0.1:{bed.free_port()}"
-        config = bed.scraping(*agents)
+        # The period's ends fall on scrapes, and a new port has another phase. A second of that would be 2% of the bill.
+        config = bed.scraping(*agents, interval="250ms")
         config["scrape_configs"][0]["static_configs"][0]["targets"].append(moved)
         prometheus = stack.enter_context(bed.Prometheus(config))
         prometheus.wait_for(
@@ -59,11 +60,12 @@ def main() -> None:
                 agents[0].start()
             for node in nodes:
                 node.ctl("workload-remove", pod(number))
-        time.sleep(2)
+        # The truth must end with the period, because the power at the end is not the mean.
+        time.sleep(2 + (first[0][0] - time.time()) % 1)
         last = [joules(node, kinds) for node, kinds in zip(nodes, domains, strict=True)]
 
         # Whole seconds, so that each target has as many scrapes in the period as the period has seconds.
-        start, length = round(first[0][0], 3), int(last[0][0] - first[0][0])
+        start, length = round(first[0][0], 3), round(last[0][0] - first[0][0])
         truth = sum((b[1] - a[1]) / (b[0] - a[0]) for a, b in zip(first, last, strict=True)) * length / 3.6e6
         time.sleep(2)
         command = [program, "report", "--prometheus", prometheus.url, "--from", str(start), "--to", str(start + length)]
