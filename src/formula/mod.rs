@@ -6,8 +6,6 @@ mod parser;
 mod tests;
 mod token;
 
-use smallvec::SmallVec;
-
 pub use error::FormulaError;
 
 /// The most characters that a formula may have.
@@ -85,24 +83,23 @@ impl<I: Clone + PartialEq> Formula<I> {
     /// The value given those of [`inputs`](Self::inputs), in order. `None` if a divisor is zero or it is not finite.
     /// It does not allocate.
     pub fn evaluate(&self, inputs: &[f64]) -> Option<f64> {
-        let mut stack = SmallVec::<[f64; STACK_DEPTH]>::new();
+        let mut stack = [0.0; STACK_DEPTH];
+        let mut depth = 0;
         for &step in &self.steps {
-            let value = match step {
-                Step::Number(number) => number,
-                Step::Input(index) => *inputs.get(index)?,
-                Step::Negate => -stack.pop()?,
-                Step::Apply(operator) => {
-                    let right = stack.pop()?;
-                    operator.apply(stack.pop()?, right)
-                }
+            let (taken, value): (usize, f64) = match step {
+                Step::Number(number) => (0, number),
+                Step::Input(index) => (0, *inputs.get(index)?),
+                Step::Negate => (1, -stack[depth - 1]),
+                Step::Apply(operator) => (2, operator.apply(stack[depth - 2], stack[depth - 1])),
             };
             // At every step, because `min` or a later division would turn an infinity into a plausible number.
             if !value.is_finite() {
                 return None;
             }
-            stack.push(value);
+            depth = depth - taken + 1;
+            stack[depth - 1] = value;
         }
         // Adding zero turns -0 into 0.
-        Some(stack.pop()? + 0.0)
+        Some(stack[0] + 0.0)
     }
 }
