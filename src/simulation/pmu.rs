@@ -97,8 +97,7 @@ fn decode(model: Model, address: u32) -> Option<(Unit, Register)> {
 
 impl Bank {
     pub fn all(spec: &Spec) -> BTreeMap<(Unit, u32), Self> {
-        let units = Unit::ALL;
-        let places = units.into_iter().flat_map(|unit| (0..spec.cpu_count()).map(move |cpu| (unit, cpu)));
+        let places = Unit::ALL.into_iter().flat_map(|unit| (0..spec.cpu_count()).map(move |cpu| (unit, cpu)));
         let exists = |&(unit, cpu): &_| counter_count(spec.model, unit) > 0 && spec.first(Scope::of(unit), cpu) == cpu;
         let value = spec.wraps_in.map_or(0, |time| WIDTH - (time.as_secs_f64() * 1e8) as u64);
         let bank = |unit| Self { values: [value; _], ..Self::at_boot(spec, unit) };

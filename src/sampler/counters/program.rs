@@ -132,6 +132,11 @@ impl Program {
         self.plan.sets.len() > 1 && ![self.free_cycles, self.free_instructions].contains(&Some(term))
     }
 
+    /// Whether any of the sum's terms takes turns.
+    pub fn estimates(&self, sum: &Sum) -> bool {
+        sum.terms.iter().any(|&(_, term)| self.takes_turns(term))
+    }
+
     fn add_sum(&mut self, quantity: &Quantity, table: &mut Table) -> usize {
         let index_of = |term| self.plan.index_of(term).expect("the plan has every term of its unit");
         let terms: Vec<_> = quantity.terms.iter().map(|&(weight, term)| (weight, index_of(term))).collect();

@@ -78,11 +78,8 @@ impl Tally {
             let is_ours = |(index, term)| program.takes_turns(index) && is_whole_core(term) == whole_core;
             Estimator::new(terms.iter().enumerate().map(is_ours))
         };
-        let state = |sum: &Sum| SumState {
-            waited: Some(0.0),
-            is_estimated: sum.terms.iter().any(|&(_, term)| program.takes_turns(term)),
-            ..SumState::default()
-        };
+        let state =
+            |sum: &Sum| SumState { waited: Some(0.0), is_estimated: program.estimates(sum), ..SumState::default() };
         let mut tally = Self {
             by_cycles: estimator(false),
             by_time: terms.iter().any(is_whole_core).then(|| Box::new(estimator(true))),
@@ -303,8 +300,7 @@ impl Tally {
 pub fn rehearse(program: &Program, seat: &Seat, table: &mut Table) {
     let is_placed = |sum: &Sum| sum.terms.iter().all(|(_, term)| !program.plan.unplaced.contains(term));
     for sum in program.sums.iter().filter(|sum| is_placed(sum)) {
-        let columns =
-            sum.columns.iter().flatten().take(1 + usize::from(sum.terms.iter().any(|it| program.takes_turns(it.1))));
+        let columns = sum.columns.iter().flatten().take(1 + usize::from(program.estimates(sum)));
         columns.for_each(|&column| table.add(column, &places(seat, sum.whole_core), 0.0));
     }
     program.groups.iter().for_each(|&(column, _)| table.add(column, &seat.places, 0.0));

@@ -4,7 +4,7 @@ use wide::bytemuck::cast;
 use wide::{f32x16, i32x16};
 
 use super::Tick;
-use super::lanes::all;
+use super::lanes::{abs, all};
 
 /// A difference in log load counts this many times as much as one in log IPC, both squared.
 const LOAD_WEIGHT: f32 = 100.0;
@@ -93,6 +93,6 @@ impl Offsets {
     /// The same, and how far apart they are in time.
     #[inline(always)]
     pub fn distance(&self) -> f32x16 {
-        self.contrast() + all(TICK_DISTANCE) * self.ticks.fast_max(f32x16::ZERO - self.ticks).fast_max(all(LEAST_AGE))
+        self.contrast() + all(TICK_DISTANCE) * abs(self.ticks).fast_max(all(LEAST_AGE))
     }
 }

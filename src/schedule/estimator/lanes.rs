@@ -1,4 +1,4 @@
-//! Sixteen numbers at once. The library's own splats and reductions are loops, which a build for size leaves rolled.
+//! Sixteen numbers at once. The library's `splat`, `abs` and reductions are loops that a build for size leaves rolled.
 
 use wide::bytemuck::cast;
 use wide::{f32x4, f32x16};
@@ -7,6 +7,11 @@ use wide::{f32x4, f32x16};
 pub(super) fn all(number: f32) -> f32x16 {
     let quarter = f32x4::from_array([number, number, number, number]);
     cast([[quarter, quarter], [quarter, quarter]])
+}
+
+#[inline(always)]
+pub(super) fn abs(lanes: f32x16) -> f32x16 {
+    lanes.fast_max(f32x16::ZERO - lanes)
 }
 
 #[inline(always)]
